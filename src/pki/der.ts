@@ -47,7 +47,10 @@ export function objectId(dotted: string): Buffer {
 
 /** RFC 5280 wants UTCTime for the years 1950 to 2049, and GeneralizedTime for the others. */
 export function time(instant: number): Buffer {
-  const digits = `${new Date(instant).toISOString().slice(0, 19).replace(/\D/g, '')}Z`;
-  const year = Number(digits.slice(0, 4));
+  const date = new Date(instant);
+  const year = date.getUTCFullYear();
+  const day = (year * 100 + date.getUTCMonth() + 1) * 100 + date.getUTCDate();
+  const second = (date.getUTCHours() * 100 + date.getUTCMinutes()) * 100 + date.getUTCSeconds();
+  const digits = `${String(day).padStart(8, '0')}${String(second).padStart(6, '0')}Z`;
   return year >= 1950 && year < 2050 ? element(0x17, Buffer.from(digits.slice(2))) : element(0x18, Buffer.from(digits));
 }

@@ -13,6 +13,7 @@ import { channelBinding } from '../protocol/signing.js';
 import { SECOND } from '../time.js';
 import { readBody, sendJson } from './exchange.js';
 import { startTlsOnFirstBytes } from './first-bytes.js';
+import { Lockstep } from './lockstep.js';
 import { Refusals } from './refusals.js';
 
 /** Certificates under way at once. Beyond it, agents are told when to come back. */
@@ -61,6 +62,7 @@ export class PublicApi {
   readonly app: App;
   readonly refusals: Refusals;
   readonly #sockets = new Set<Socket>();
+  readonly #lockstep = new Lockstep();
   #inFlight = 0;
   #closing = false;
 
@@ -140,6 +142,7 @@ export class PublicApi {
     }
     this.#inFlight++;
     try {
+      await this.#lockstep.next();
       return await this.authority.issuing.certificate(parseRequest(ROUTES.certificate, request, body));
     } finally {
       this.#inFlight--;
@@ -147,7 +150,9 @@ export class PublicApi {
   }
 
   async #watch(request: IncomingMessage, response: ServerResponse): Promise<object> {
-    const signed = parseRequest(ROUTES.watch, request, await readBody(request));
+    const body = await readBody(request);
+    await this.#lockstep.next();
+    const signed = parseRequest(ROUTES.watch, request, body);
     const wake = new AbortController();
     response.on('close', () => wake.abort(WOKEN));
     return this.authority.issuing.watch(signed, wake);

@@ -51,6 +51,7 @@ addClusterFlags(addIssuerFlags(command)).action(async (flags: Flags) => {
   const cluster = clusterSettings(flags);
   const joined = cluster && (await (await import('../kubernetes/extension.js')).clusterOptions(cluster));
   const server = await startServer({ ...flags, ...joined, settings, clock: systemClock, log });
+  (await import('../server/heap.js')).keepHeapLean();
   await aborted(stopping);
   await server.stop();
   log.info('stopped');

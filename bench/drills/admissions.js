@@ -38,6 +38,7 @@ export async function drill(run) {
   run.record('expired holders', expired.length);
   run.check(expired.length === total, `${expired.length} holders had expired, not ${total}`);
 
+  const terms = await release.terms();
   const began = performance.now();
   let tallies;
   void all('renew').then((result) => {
@@ -58,6 +59,7 @@ export async function drill(run) {
   const times = await Promise.all(admissions);
   run.record('admissions', times.length);
   run.record('their median and slowest in ms', [0.5, 1].map((at) => Math.round(percentile(times, at))).join(', '));
+  run.check((await release.terms()) === terms, 'the leader lost its Lease under the load');
 
   await all('leave');
   const live = new Set((await release.status()).holders.filter(({ expired }) => !expired).map(({ name }) => name));

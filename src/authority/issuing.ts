@@ -5,6 +5,7 @@ import { formatInstant } from '../time.js';
 import type { Grant, Proof } from './proof.js';
 import type { Replica } from './replica.js';
 import type { Context } from './settings.js';
+import type { Slots } from './slots.js';
 import { Conflict, retryConflicts } from './store.js';
 import type { IssuedLeaf, TrustView } from './trust-view.js';
 import type { Watchers } from './watchers.js';
@@ -13,6 +14,8 @@ import type { Watchers } from './watchers.js';
 export class Issuing {
   /** By the `type` of the wire proof. */
   readonly proofs = new Map<string, Proof>();
+  /** By the same `type`: bounds how many such requests are at work at once, where that is needed. */
+  readonly slots = new Map<string, Slots>();
   /** How many certificates this process has issued, by kind of holder. */
   readonly issued = new Map<string, number>();
 
@@ -24,7 +27,7 @@ export class Issuing {
 
   certificate(request: SignedRequest): Promise<CertificateReply> {
     const { clock, settings } = this.context;
-    return retryConflicts(async () => {
+    return this.#inTurn(request, async () => {
       const view = await this.replica.current(request.seen);
       const grant = await this.#admit(request, view);
       const { names, path, lifetime = settings.lifetime } = grant;
@@ -43,7 +46,7 @@ export class Issuing {
   /** Records what the holder confirms, and then waits for news. Aborting `wake` ends the wait. */
   async watch(request: SignedRequest, wake: AbortController): Promise<TrustUpdate> {
     const { holds, problem, seen, wait = 0 } = request;
-    const holder = await retryConflicts(async () => {
+    const holder = await this.#inTurn(request, async () => {
       const grant = await this.#admit(request, await this.replica.current(seen));
       await grant.record({ at: this.context.clock.now(), holds, problem });
       return `${grant.kind}/${grant.name}`;
@@ -66,6 +69,11 @@ export class Issuing {
     this.issued.set(kind, (this.issued.get(kind) ?? 0) + 1);
     const fields = { audit: 'issue', kind, name, names, serial, expiresAt: formatInstant(notAfter), ...how };
     this.context.log.info('issued a certificate', fields);
+  }
+
+  #inTurn<T>({ proof }: SignedRequest, attempt: () => Promise<T>): Promise<T> {
+    const work = (): Promise<T> => retryConflicts(attempt);
+    return this.slots.get(proof.type)?.run(work) ?? work();
   }
 
   #admit(request: SignedRequest, view: TrustView): Promise<Grant> {

@@ -35,8 +35,9 @@ export function loadKubeconfig(file?: string, context?: string): KubeConfig {
 }
 
 export class ApiConnection {
-  // Idle connections close before a load balancer would drop them silently.
-  readonly #agent = new Agent({ keepAlive: true, timeout: 30 * SECOND, maxFreeSockets: 16 });
+  // Idle connections close before a load balancer would drop them silently. Enough are kept for a busy replica, whose
+  // calls would otherwise each pay for a handshake.
+  readonly #agent = new Agent({ keepAlive: true, timeout: 30 * SECOND, maxFreeSockets: 64 });
 
   constructor(private readonly config: KubeConfig) {}
 

@@ -10,6 +10,7 @@ import { WatchCache } from './cache.js';
 import { Events } from './events.js';
 import type { Cluster, Feature } from './feature.js';
 import { type Controller, Leadership, supervise } from './leadership.js';
+import { paceHolders } from './pacing.js';
 import { LIVE_PODS } from './pod-cache.js';
 import { checkRootNotLost } from './pods/injector-trust.js';
 import { servePods } from './pods/serve-pods.js';
@@ -74,6 +75,7 @@ function extension(api: KubernetesApi, settings: ClusterSettings): Extension {
       stopping.abort();
       throw error;
     }
+    if (name) paceHolders(authority);
     // Outside the cluster the state directory's lock lets only one process run.
     const leadership = name ? new Leadership(api, { namespace, name }, hostname(), cluster.log) : undefined;
     const running =

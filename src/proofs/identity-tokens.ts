@@ -1,9 +1,9 @@
 import { compactVerify, createLocalJWKSet, decodeJwt, decodeProtectedHeader, errors, type JWK } from 'jose';
+import { Slots } from '../authority/slots.js';
 import { type EvercertError, refused, tryLater } from '../errors.js';
 import type { Json } from '../protocol/fields.js';
 import { type Clock, formatDuration, MINUTE, SECOND } from '../time.js';
 import { fetchKeys, type IdentityIssuer } from './discovery.js';
-import { Slots } from './slots.js';
 
 /** A key that the issuer withdraws is believed for this long at most. */
 export const KEYS_LIFETIME = 5 * MINUTE;

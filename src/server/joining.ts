@@ -1,13 +1,13 @@
 import type { Authority } from '../authority/authority.js';
 import { GroupJoin } from '../authority/group-join.js';
 import { certifyKubelet } from '../authority/group-kubelets.js';
+import { Slots } from '../authority/slots.js';
 import { callBack } from '../proofs/callback.js';
 import type { IdentityTokens } from '../proofs/identity-tokens.js';
-import { Slots } from '../proofs/slots.js';
 import { KUBELET_ROUTE } from '../protocol/join.js';
 import { type App, signedRequest } from './public-api.js';
 
-const MOST_CALLBACKS = 64;
+export const MOST_CALLBACKS = 64;
 
 /** Lets machines join groups, and kubelets get their certificates. */
 export function serveJoins({ context, machines, issuing }: Authority, app: App): void {

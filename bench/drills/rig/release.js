@@ -58,6 +58,13 @@ export class Release {
     return (await this.api.get(LEASES, RELEASE)).spec.holderIdentity;
   }
 
+  /** How often the replicas have begun to lead. The Lease itself does not show a leader that stepped down and came back. */
+  async terms() {
+    const logOf = ({ metadata }) => output('kubectl', ['logs', '-n', metadata.namespace, metadata.name]);
+    const logs = await Promise.all((await this.replicas()).map(logOf));
+    return logs.join('').match(/this replica now leads/g).length;
+  }
+
   /** Nothing inside a container can stop its first process, so this goes through the node's containerd. */
   signal({ spec, status }, signal) {
     const socket = join(CLUSTER_STATE, 'nodes', spec.nodeName, 'containerd.sock');

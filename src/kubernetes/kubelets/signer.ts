@@ -1,10 +1,10 @@
 import type { V1CertificateSigningRequest, V1Node } from '@kubernetes/client-node';
 import type { Kubelets } from '../../authority/machines.js';
+import { Slots } from '../../authority/slots.js';
 import { quote, refused, tryLater } from '../../errors.js';
 import { readFile } from '../../files/durable.js';
 import { validityOf } from '../../pki/inspect.js';
 import { readCertificates } from '../../pki/read.js';
-import { Slots } from '../../proofs/slots.js';
 import type { KubeletReply } from '../../protocol/join.js';
 import { logProblem } from '../../telemetry/log.js';
 import { formatDuration, MINUTE, SECOND } from '../../time.js';

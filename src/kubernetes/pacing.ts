@@ -1,0 +1,21 @@
+import type { Authority } from '../authority/authority.js';
+import { Slots } from '../authority/slots.js';
+import { MOST_CALLBACKS } from '../server/joining.js';
+import { SECOND } from '../time.js';
+
+/** Enough to keep an API server busy, and few enough that it need not queue or refuse them. */
+export const AT_ONCE = 16;
+
+/**
+ * With the state in the cluster, every holder's request is a call or two to the API server. A fleet that asks all at
+ * once would use up our share of that server, and the Lease and the trust record would be refused along with the rest.
+ * So each kind of proof takes its turn in a queue of its own, and the replica's own calls wait in none.
+ */
+export function paceHolders({ issuing, context: { clock } }: Authority): void {
+  const queueing = { clock, patience: 3 * SECOND, mostWaiting: 1024 };
+  for (const type of issuing.proofs.keys()) {
+    // Joins that wait for somebody's callback must leave room for those that need none.
+    const most = AT_ONCE + (type === 'join' ? MOST_CALLBACKS : 0);
+    issuing.slots.set(type, new Slots(most, 'the Kubernetes API', queueing));
+  }
+}

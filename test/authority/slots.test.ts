@@ -1,0 +1,75 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { expect, test } from 'vitest';
+import { renewOnce } from '../../src/agent/renew-once.js';
+import { Slots } from '../../src/authority/slots.js';
+import { AT_ONCE, paceHolders } from '../../src/kubernetes/pacing.js';
+import { SECOND } from '../../src/time.js';
+import { manualClock } from '../support/clock.js';
+import { keep, localAuthority } from '../support/in-process.js';
+import { until } from '../support/until.js';
+
+function queue(mostWaiting = 10) {
+  const clock = manualClock();
+  const slots = new Slots(1, 'a test', { clock, patience: 3 * SECOND, mostWaiting });
+  const [started, endings] = [[], new Map()];
+  const enter = (name) => {
+    const work = () => new Promise((resolve, reject) => endings.set(name, { resolve, reject }) && started.push(name));
+    return slots.run(work).catch((error) => error);
+  };
+  return { clock, started, enter, ending: (name) => endings.get(name) };
+}
+
+test('a slot goes to whoever has waited longest, also when its work fails', async () => {
+  const { started, enter, ending } = queue();
+  const [first] = ['a', 'b', 'c'].map(enter);
+  ending('a').reject(new Error('failed'));
+  expect(await first).toMatchObject({ message: 'failed' });
+  void enter('latecomer');
+  await nextTurn();
+  expect(started).toEqual(['a', 'b']);
+  ending('b').resolve();
+  await nextTurn();
+  expect(started).toEqual(['a', 'b', 'c']);
+});
+
+test('whoever has waited too long, or finds the queue full, is told when to come back and costs no slot', async () => {
+  const { clock, started, enter, ending } = queue(2);
+  const [, stale] = ['a', 'stale'].map(enter);
+  await clock.advance(3 * SECOND + 1);
+  const [, surplus] = ['fresh', 'surplus'].map(enter);
+  const busy = { kind: 'retry', code: 'OVERLOADED', retryAfter: 3 * SECOND };
+  expect(await surplus).toMatchObject(busy);
+  ending('a').resolve();
+  expect(await stale).toMatchObject(busy);
+  await nextTurn();
+  ending('fresh').resolve();
+  await nextTurn();
+  void enter('later');
+  expect(started).toEqual(['a', 'fresh', 'later']);
+});
+
+test('paced holders reach the store a few at a time, and neither a long poll nor another proof holds them up', async () => {
+  const local = await localAuthority();
+  const { authority } = local;
+  paceHolders(authority);
+  const names = Array.from({ length: AT_ONCE + 2 }, (_, index) => `m${index}`);
+  const agents = await Promise.all(names.map((name) => local.enrol(name)));
+  const keepers = agents.map((agent) => keep(agent));
+  await until(() => authority.watchers.size === agents.length);
+  await Promise.all(keepers.map(({ stop }) => stop()));
+
+  const { store } = authority.context;
+  const put = store.put.bind(store);
+  const held = [];
+  store.put = async (kind, key, ...rest) => {
+    if (names.includes(key) && held.length < AT_ONCE + 1) await new Promise((resolve) => held.push(resolve));
+    return put(kind, key, ...rest);
+  };
+  const renewals = agents.map((agent) => renewOnce(agent, true, undefined, new AbortController().signal));
+  await until(() => held.length >= AT_ONCE);
+  await local.enrol('newcomer');
+  expect(held).toHaveLength(AT_ONCE);
+  store.put = put;
+  for (const release of held) release();
+  await Promise.all(renewals);
+});

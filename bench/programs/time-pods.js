@@ -1,5 +1,6 @@
 // usage: time-pods.js ROUNDS, on the network of an empty test cluster
-// Installs the chart, and prints the seconds from creation to Ready of pods with a certificate, and of pods without.
+// Installs the chart, and prints the seconds from creation to Ready of pods with a certificate, of pods without,
+// and of pods with a sidecar that does nothing.
 import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';
@@ -31,31 +32,36 @@ lines.on('line', (line) => {
   if (ready === 'True') lines.emit(name, sidecar);
 });
 
+const SLEEPER = {
+  name: 'sleeper',
+  image,
+  imagePullPolicy: 'Never',
+  command: ['sleep', '3600'],
+  restartPolicy: 'Always',
+  startupProbe: { exec: { command: ['true'] }, periodSeconds: 1 },
+};
+
 let serial = 0;
-async function timeToReady(annotated) {
+/** `wanted` is the name of the pod's sidecar, or empty for none. */
+async function timeToReady(wanted) {
+  const annotated = wanted === 'evercert';
   const name = `pod-${serial++}`;
   const annotations = annotated ? { 'evercert.dev/name': `${name}.${NAMESPACE}.svc` } : {};
   const script = `${annotated ? 'test -s /var/run/evercert/tls.crt && ' : ''}exec sleep 3600`;
   const containers = [{ name: 'app', image, imagePullPolicy: 'Never', command: ['sh', '-c', script] }];
-  const pod = { apiVersion: 'v1', kind: 'Pod', metadata: { name, annotations }, spec: { containers } };
+  const spec = { containers, initContainers: wanted === SLEEPER.name ? [SLEEPER] : [] };
+  const pod = { apiVersion: 'v1', kind: 'Pod', metadata: { name, annotations }, spec };
   const ready = once(lines, name, { signal: AbortSignal.timeout(120_000) });
   const began = performance.now();
   execFileSync('kubectl', ['create', '--raw', `/api/v1/namespaces/${NAMESPACE}/pods`, '-f', '-'], {
     input: JSON.stringify(pod),
   });
   const [sidecar] = await ready;
-  if (Boolean(sidecar) !== annotated) throw new Error(`${name} ${annotated ? 'lacks the' : 'has a'} sidecar`);
+  if (sidecar !== wanted) throw new Error(`${name} has the sidecar "${sidecar}", and not "${wanted}"`);
   return (performance.now() - began) / 1000;
 }
 
 const plan = { rounds: Number(process.argv[2]), warmUps: 1 };
-console.log(
-  JSON.stringify(
-    await alternate(
-      plan,
-      () => timeToReady(true),
-      () => timeToReady(false),
-    ),
-  ),
-);
+const sides = ['evercert', '', SLEEPER.name].map((sidecar) => () => timeToReady(sidecar));
+console.log(JSON.stringify(await alternate(plan, ...sides)));
 process.exit();

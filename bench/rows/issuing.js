@@ -25,9 +25,10 @@ export const rows = KINDS.flatMap(({ id, what, beside, atLeast }) => [
 ]);
 
 export async function measure(bench, { quick, plan }) {
-  const [kept, fresh, distinct] = quick ? [64, 64, 32] : [1280, 480, 240];
+  const [kept, fresh, distinct] = quick ? [64, 64, 32] : [960, 480, 240];
   const sides = [await evercertSide(await bench.serve()), await stepCaSide(bench)];
-  const compare = (task) => alternate(plan(5, 2), ...sides.map((side, index) => () => task(side, index)));
+  // Many short rounds, since a shared machine changes its speed from one second to the next.
+  const compare = (task) => alternate(plan(15, 5), ...sides.map((side, index) => () => task(side, index)));
 
   let serial = 0;
   const names = () => Array.from({ length: kept }, () => `host-${serial++}.bench`);

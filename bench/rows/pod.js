@@ -16,6 +16,12 @@ export const rows = [
     beside: 'no annotation',
     target: { of: 'difference', atMost: 2 },
   },
+  {
+    id: 'pod-floor',
+    measure: 'the same',
+    unit: 's',
+    beside: 'a sidecar that only sleeps, with a probe that always passes',
+  },
 ];
 
 export async function measure(bench, { quick }) {
@@ -24,5 +30,6 @@ export async function measure(bench, { quick }) {
   bench.onClose(() => spawnSync('bash', [RUN, '--down'], { env }));
   await run('--up');
   const { stdout } = await run('--exec', process.execPath, TIMER, quick ? '1' : '20');
-  return { pod: JSON.parse(stdout) };
+  const [injected, plain, sleeping] = JSON.parse(stdout);
+  return { pod: [injected, plain], 'pod-floor': [injected, sleeping] };
 }

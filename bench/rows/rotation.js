@@ -1,10 +1,13 @@
+import { join } from 'node:path';
 import { askAuthority } from '../../dist/server/admin-client.js';
-import { CLIENTS } from '../client.js';
+import { CLIENTS, Client } from '../client.js';
+import { makeCredentials } from '../credentials.js';
 import { Holder, inParallel, makeTokens } from '../holder.js';
 import { checkCertificate } from '../load.js';
 import { alternate } from '../rounds.js';
-import { waitFor } from '../workbench.js';
+import { freePort, waitFor } from '../workbench.js';
 
+const BARE_SERVER = join(import.meta.dirname, '..', 'programs', 'holding-server.js');
 /** The holders share one process, whose own queue must not look like a server that does not answer. */
 const PATIENCE = 120_000;
 
@@ -20,9 +23,28 @@ export const rows = [
     id: 'holder-memory',
     measure: "the server's peak memory above idle, per holder",
     unit: 'KB',
+    beside: 'bare `node:https`, only holding as many requests',
     target: { of: 'figure', atMost: 40 },
   },
 ];
+
+const kilobytesEach = (server, idle, count) => (server.memory().peak - idle) / count / 1000;
+
+async function bareMemory(bench, count) {
+  const [{ dir, context }, port] = [makeCredentials(bench.directory()), await freePort()];
+  const server = await bench.node(BARE_SERVER, dir, port).listening(port);
+  await server.quiet();
+  const idle = server.memory().now;
+  await inParallel(Array(count), CLIENTS, async () => {
+    // The only end of this request is the server's.
+    (await Client.open(port, context)).request('/', {}).catch(() => undefined);
+  });
+  const counter = await Client.open(port, context);
+  await waitFor('every request to be held', async () => Number(await counter.request('/')) === count);
+  const figure = kilobytesEach(server, idle, count);
+  await server.stop();
+  return figure;
+}
 
 async function connectFleet(bench, count) {
   const server = await bench.serve();
@@ -60,11 +82,12 @@ async function rotate({ server, holders, errors }) {
 
 export async function measure(bench, { quick, plan }) {
   const [many, few] = quick ? [100, 10] : [10_000, 1000];
+  const bare = await bareMemory(bench, many);
   const fleets = [await connectFleet(bench, many), await connectFleet(bench, few)];
   try {
     const rotation = await alternate(plan(3), ...fleets.map((fleet) => () => rotate(fleet)));
     const [{ server, idle }] = fleets;
-    return { rotation, 'holder-memory': [[(server.memory().peak - idle) / many / 1000]] };
+    return { rotation, 'holder-memory': [[kilobytesEach(server, idle, many)], [bare]] };
   } finally {
     for (const stop of fleets.flatMap(({ stops }) => stops)) stop.abort();
   }

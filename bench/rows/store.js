@@ -33,7 +33,7 @@ async function multiply(state, holders, count) {
 }
 
 export async function measure(bench, { quick, plan }) {
-  const [few, many, renewals] = quick ? [50, 500, 64] : [1000, 100_000, 1280];
+  const [few, many, renewals] = quick ? [50, 500, 64] : [1000, 100_000, 640];
   const first = await evercertSide(await bench.serve());
   const names = Array.from({ length: few }, (_, number) => `host-${number}.bench`);
   const holders = (await enrol(first, names)).holders(few);
@@ -54,6 +54,6 @@ export async function measure(bench, { quick, plan }) {
     const next = () => fleet[(position++ * 7919) % fleet.length];
     sides.push(() => renewOnSharedConnections(side, Array.from({ length: renewals }, next)));
   }
-  const results = await alternate(plan(5, 2), ...sides);
+  const results = await alternate(plan(15, 5), ...sides);
   return { store: pick(results, 'perSecond'), 'store-cpu': pick(results, 'perCpuSecond') };
 }

@@ -5,6 +5,7 @@ import { generateKey, privateKeyPem } from '../pki/keys.js';
 import type { Json } from '../protocol/fields.js';
 import {
   type CertificateReply,
+  describeSkew,
   type Holding,
   MAX_PROBLEM_LENGTH,
   ROUTES,
@@ -16,7 +17,7 @@ import {
 } from '../protocol/messages.js';
 import { type SigningKey, signingKey } from '../protocol/signing.js';
 import type { Log } from '../telemetry/log.js';
-import { type Clock, formatDuration, formatInstant, MINUTE } from '../time.js';
+import { type Clock, formatInstant, MINUTE } from '../time.js';
 import { CredentialDirectory } from './credential-directory.js';
 import { type CredentialSet, type Material, verifiedLeaf } from './credential-set.js';
 import { faultOf } from './decisions.js';
@@ -185,7 +186,7 @@ export class Agent {
     checkDates(leaf, clock.now());
     const skew = clock.now() - reply.time;
     if (Math.abs(skew) > MINUTE) {
-      const message = `this machine's clock is ${skew > 0 ? 'ahead of' : 'behind'} the authority's by ${formatDuration(skew)}`;
+      const message = describeSkew(skew);
       if (validityOf(leaf).notAfter <= clock.now()) throw tryLater('CLOCK_SKEW', message, 'set the wrong clock');
       log.warn(message, { code: 'CLOCK_SKEW', hint: 'set the wrong clock' });
     }

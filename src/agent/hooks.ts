@@ -6,6 +6,7 @@ import { type Address, formatAddress } from '../pki/address.js';
 import { namesOf } from '../pki/inspect.js';
 import { formatDuration, SECOND, systemClock } from '../time.js';
 import type { CredentialSet } from './credential-set.js';
+import { startShell } from './shell.js';
 
 /** Resolves once the program has been told of `set`. It gives up when `signal` aborts. */
 export type Hook = (set: CredentialSet, signal: AbortSignal) => Promise<void>;
@@ -27,18 +28,9 @@ function hookFailed(message: string): EvercertError {
 }
 
 function runCommand(command: string, { dir, hookTimeout }: HookOptions, signal: AbortSignal): Promise<void> {
-  const { spawn } = process.getBuiltinModule('node:child_process');
   const env = { ...process.env, EVERCERT_DIR: dir, EVERCERT_TOKEN: undefined };
-  // In a process group of its own, so that whatever it started is ended with it.
-  const child = spawn('/bin/sh', ['-c', command], { env, detached: true, stdio: ['ignore', 2, 2] });
+  const { child, end } = startShell(command, { env, stdio: ['ignore', 2, 2] });
   let hung = false;
-  const end = (): void => {
-    try {
-      if (child.pid) process.kill(-child.pid, 'SIGKILL');
-    } catch {
-      // It has ended by itself.
-    }
-  };
   const timer = setTimeout(() => {
     hung = true;
     end();

@@ -3,8 +3,7 @@ import type { X509Certificate } from 'node:crypto';
 import { type EvercertError, refused, tryLater } from '../errors.js';
 import { namesOf, pinOf, validityOf } from '../pki/inspect.js';
 import { isAuthorityId } from '../pki/names.js';
-import { CLOCK_TOLERANCE } from '../protocol/messages.js';
-import { formatDuration } from '../time.js';
+import { CLOCK_TOLERANCE, describeSkew } from '../protocol/messages.js';
 
 export function untrusted(server: string, why: string): EvercertError {
   const hint = 'nothing was sent to it; check the address, and that the token or directory is from this authority';
@@ -23,7 +22,6 @@ export function signerPin(server: string, [leaf, issuer]: readonly X509Certifica
 export function checkDates(leaf: X509Certificate, now: number): void {
   const { notBefore, notAfter } = validityOf(leaf);
   if (now >= notBefore - CLOCK_TOLERANCE && now <= notAfter + CLOCK_TOLERANCE) return;
-  const [side, gap] = now < notBefore ? ['behind', notBefore - now] : ['ahead of', now - notAfter];
-  const message = `this machine's clock is ${side} the authority's by ${formatDuration(gap)} or more`;
+  const message = `${describeSkew(now - (now < notBefore ? notBefore : notAfter))} or more`;
   throw tryLater('CLOCK_SKEW', message, 'set the wrong clock and try again');
 }

@@ -3,10 +3,10 @@ import { type EvercertError, quote, refused, tryLater } from '../errors.js';
 import { parseNames, parsePlainName } from '../pki/names.js';
 import { textField } from '../protocol/fields.js';
 import type { KubeletReply } from '../protocol/join.js';
-import { CLOCK_TOLERANCE } from '../protocol/messages.js';
+import { CLOCK_TOLERANCE, describeSkew } from '../protocol/messages.js';
 import type { SignedRequest } from '../protocol/signed-request.js';
 import { encodeToken, parseToken, SECRET_BYTES, type Token, tokenHash } from '../protocol/token.js';
-import { formatDuration, formatInstant } from '../time.js';
+import { formatInstant } from '../time.js';
 import { afterContact, type Holder, type HolderSource, type Standing } from './holder.js';
 import { checkNotBlocked, type Enrolment, MACHINE, type Machine, tidied } from './machine.js';
 import type { Grant } from './proof.js';
@@ -46,8 +46,7 @@ function needsToken(code: string, message: string, name: string): EvercertError 
 export function checkClock(request: SignedRequest, now: number): void {
   const skew = request.time - now;
   if (Math.abs(skew) <= CLOCK_TOLERANCE) return;
-  const message = `this machine's clock is ${skew > 0 ? 'ahead of' : 'behind'} the authority's by ${formatDuration(skew)}`;
-  throw tryLater('CLOCK_SKEW', message, 'set the wrong clock and try again; the token is not spent');
+  throw tryLater('CLOCK_SKEW', describeSkew(skew), 'set the wrong clock and try again; the token is not spent');
 }
 
 /** Tokens and enrolments, and the two proofs that rest on them. */

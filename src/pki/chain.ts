@@ -1,4 +1,5 @@
 import type { X509Certificate } from 'node:crypto';
+import type { DetailedPeerCertificate } from 'node:tls';
 import { isCurrent } from './inspect.js';
 
 export function isSignedBy(certificate: X509Certificate, issuer: X509Certificate): boolean {
@@ -42,4 +43,12 @@ export function findAnchor(
     if (anchor || !next?.ca || !isSignedBy(certificate, next)) return anchor;
   }
   return undefined;
+}
+
+/** A certificate from `getPeerCertificate(true)`, and then its issuers. */
+export function peerLinks(first: DetailedPeerCertificate): DetailedPeerCertificate[] {
+  const links = new Set<DetailedPeerCertificate>();
+  // A root names itself as its issuer.
+  for (let link = first; link?.raw && !links.has(link); link = link.issuerCertificate) links.add(link);
+  return [...links];
 }

@@ -1,6 +1,6 @@
 import { type ErrorKind, EvercertError } from '../errors.js';
 import type { PublicJwk } from '../pki/keys.js';
-import { HOUR, SECOND } from '../time.js';
+import { formatDuration, HOUR, SECOND } from '../time.js';
 import { asObject, countField, type Json, optional, textField, textsField } from './fields.js';
 
 export const ROUTES = {
@@ -19,6 +19,11 @@ export const MAX_PROBLEM_LENGTH = 200;
 export const LONGEST_WAIT = 50 * SECOND;
 /** How far apart the two sides' clocks may be before that is an error. */
 export const CLOCK_TOLERANCE = HOUR;
+
+/** `skew` is the holder's time less the authority's. */
+export function describeSkew(skew: number): string {
+  return `this machine's clock is ${skew > 0 ? 'ahead of' : 'behind'} the authority's by ${formatDuration(skew)}`;
+}
 
 /** What a holder's program has loaded: the generation of its bundle, and the id of its certificate's issuer. */
 export interface Holding {

@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto';
-import type { DetailedPeerCertificate, TLSSocket } from 'node:tls';
-import { orderChain } from '../pki/chain.js';
+import type { TLSSocket } from 'node:tls';
+import { orderChain, peerLinks } from '../pki/chain.js';
 import { describePeer, type Peer } from './peers.js';
 import { type Anchors, isAnchored } from './trust.js';
 
@@ -56,11 +56,7 @@ export class PeerChains {
   }
 
   #presentedIssuers(socket: TLSSocket): X509Certificate[] {
-    const links = new Set<DetailedPeerCertificate>();
-    // A root is its own issuer.
-    let link: DetailedPeerCertificate | undefined = socket.getPeerCertificate(true).issuerCertificate;
-    for (; link && !links.has(link); link = link.issuerCertificate) links.add(link);
-    return [...links]
+    return peerLinks(socket.getPeerCertificate(true).issuerCertificate)
       .map(({ raw, fingerprint256 }) => this.#issuers.get(fingerprint256) ?? new X509Certificate(raw))
       .filter(({ ca }) => ca);
   }

@@ -4,6 +4,7 @@ import { readFile } from '../../files/durable.js';
 import { decodeText } from '../../pki/pem.js';
 import { MAX_ID_TOKEN_LENGTH } from '../../protocol/join.js';
 import { formatDuration } from '../../time.js';
+import { startShell } from '../shell.js';
 
 function unavailable(message: string): EvercertError {
   return tryLater('ID_TOKEN_UNAVAILABLE', message, 'if it lasts, check that it gives an identity token by hand');
@@ -25,24 +26,18 @@ export function idTokenFromFile(file: string): string {
 
 /** A command that fails means "try later": early in a boot, what it asks may not be up yet. */
 export async function idTokenFromCommand(command: string, timeout: number): Promise<string> {
-  const { spawn } = process.getBuiltinModule('node:child_process');
-  // In a process group of its own, so that whatever it started is ended with it.
-  const child = spawn('/bin/sh', ['-c', command], { detached: true, stdio: ['ignore', 'pipe', 'inherit'] });
+  const { child, end } = startShell(command, { stdio: ['ignore', 'pipe', 'inherit'] });
   const chunks: Buffer[] = [];
   let timer: NodeJS.Timeout | undefined;
   const fault = await new Promise<string | undefined>((resolve) => {
     const abandon = (why: string): void => {
       resolve(why);
-      child.stdout.destroy();
-      try {
-        if (child.pid) process.kill(-child.pid, 'SIGKILL');
-      } catch {
-        // It has ended by itself.
-      }
+      child.stdout?.destroy();
+      end();
     };
     timer = setTimeout(abandon, timeout, `was still running after ${formatDuration(timeout)}`);
     let length = 0;
-    child.stdout.on('data', (chunk: Buffer) => {
+    child.stdout?.on('data', (chunk: Buffer) => {
       chunks.push(chunk);
       length += chunk.length;
       if (length > 4 * MAX_ID_TOKEN_LENGTH) abandon('printed far more than a token');

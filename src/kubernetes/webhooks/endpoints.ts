@@ -1,7 +1,8 @@
 // Looks at which certificate each ready endpoint of a Service serves.
 import { X509Certificate } from 'node:crypto';
-import { connect, type DetailedPeerCertificate } from 'node:tls';
+import { connect } from 'node:tls';
 import { codeOf, messageOf } from '../../errors.js';
+import { peerLinks } from '../../pki/chain.js';
 import { SECOND } from '../../time.js';
 import type { KubernetesApi } from '../api.js';
 import { ENDPOINT_SLICES, SERVICES } from '../resources.js';
@@ -19,13 +20,6 @@ export interface Sighting {
   readonly failure?: string;
 }
 
-function chainOf(leaf: DetailedPeerCertificate): X509Certificate[] {
-  const links = new Set<DetailedPeerCertificate>();
-  // A root names itself as its issuer.
-  for (let link = leaf; link?.raw && !links.has(link); link = link.issuerCertificate) links.add(link);
-  return [...links].map(({ raw }) => new X509Certificate(raw));
-}
-
 export function handshake(
   host: string,
   port: number,
@@ -41,7 +35,7 @@ export function handshake(
     });
     socket.on('error', (error) => resolve({ chain: [], failure: codeOf(error) ?? messageOf(error) }));
     socket.on('secureConnect', () => {
-      resolve({ chain: chainOf(socket.getPeerCertificate(true)) });
+      resolve({ chain: peerLinks(socket.getPeerCertificate(true)).map(({ raw }) => new X509Certificate(raw)) });
       socket.resume().end();
     });
   });

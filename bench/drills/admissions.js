@@ -38,6 +38,7 @@ export async function drill(run) {
   run.record('expired holders', expired.length);
   run.check(expired.length === total, `${expired.length} holders had expired, not ${total}`);
 
+  await run.until('a new replica to lead', () => release.terms(), PATIENCE);
   const terms = await release.terms();
   const began = performance.now();
   let tallies;

@@ -62,7 +62,7 @@ export class Release {
   async terms() {
     const logOf = ({ metadata }) => output('kubectl', ['logs', '-n', metadata.namespace, metadata.name]);
     const logs = await Promise.all((await this.replicas()).map(logOf));
-    return logs.join('').match(/this replica now leads/g).length;
+    return logs.join('').split('this replica now leads').length - 1;
   }
 
   /** Nothing inside a container can stop its first process, so this goes through the node's containerd. */

@@ -1,9 +1,10 @@
 import { type EvercertError, tryLater } from '../errors.js';
 import { type Clock, SECOND } from '../time.js';
+import { WOKEN } from './watchers.js';
 
 export interface Queueing {
   readonly clock: Clock;
-  /** Whoever has waited longer than this when its turn comes is turned away, since its sender will soon give up. */
+  /** Whoever has waited this long is turned away, while its sender is still there to hear it. */
   readonly patience: number;
   readonly mostWaiting: number;
 }
@@ -11,7 +12,7 @@ export interface Queueing {
 /** Bounds how many requests wait on somebody else's server, so that it is not swamped and cannot crowd out other work. */
 export class Slots {
   #taken = 0;
-  readonly #waiting: { readonly until: number; readonly admit: (admitted: boolean) => void }[] = [];
+  readonly #waiting = new Set<AbortController>();
 
   /** Without `queueing`, a request that finds every slot taken is turned away at once. */
   constructor(
@@ -32,18 +33,17 @@ export class Slots {
 
   /** Resolves with whether a slot was handed over. */
   async #wait(): Promise<boolean> {
-    if (!this.queueing || this.#waiting.length >= this.queueing.mostWaiting) return false;
-    const until = this.queueing.clock.elapsed() + this.queueing.patience;
-    return new Promise((admit) => this.#waiting.push({ until, admit }));
+    if (!this.queueing || this.#waiting.size >= this.queueing.mostWaiting) return false;
+    const turn = new AbortController();
+    this.#waiting.add(turn);
+    await this.queueing.clock.sleep(this.queueing.patience, turn.signal);
+    return !this.#waiting.delete(turn);
   }
 
   #handOn(): void {
-    const now = this.queueing?.clock.elapsed() ?? 0;
-    for (let next = this.#waiting.shift(); next; next = this.#waiting.shift()) {
-      next.admit(now <= next.until);
-      if (now <= next.until) return;
-    }
-    this.#taken--;
+    const [next] = this.#waiting;
+    if (next && this.#waiting.delete(next)) next.abort(WOKEN);
+    else this.#taken--;
   }
 
   #busy(): EvercertError {

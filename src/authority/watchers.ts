@@ -3,7 +3,7 @@ import type { Clock } from '../time.js';
 /** A change reaches this many waiting agents at a time, so that a fleet does not come back all at once. */
 export const WAKE_BATCH = 50;
 export const WAKE_INTERVAL = 20;
-/** The reason for ending a poll. Given none, `abort` makes an exception with a stack trace. */
+/** The reason for ending a wait. Given none, `abort` makes an exception with a stack trace. */
 export const WOKEN = 'woken';
 
 interface Watcher {

@@ -1,10 +1,11 @@
 import type { Authority } from '../authority/authority.js';
 import { Slots } from '../authority/slots.js';
-import { MOST_CALLBACKS } from '../server/joining.js';
 import { SECOND } from '../time.js';
 
 /** Enough to keep an API server busy, and few enough that it need not queue or refuse them. */
 export const AT_ONCE = 16;
+/** 64 joins may be waiting for a callback, and 64 for an issuer of identity tokens. They must leave room for others. */
+const JOINS_AT_ONCE = AT_ONCE + 2 * 64;
 
 /**
  * With the state in the cluster, every holder's request is a call or two to the API server. A fleet that asks all at
@@ -14,8 +15,6 @@ export const AT_ONCE = 16;
 export function paceHolders({ issuing, context: { clock } }: Authority): void {
   const queueing = { clock, patience: 3 * SECOND, mostWaiting: 1024 };
   for (const type of issuing.proofs.keys()) {
-    // Joins that wait for somebody's callback must leave room for those that need none.
-    const most = AT_ONCE + (type === 'join' ? MOST_CALLBACKS : 0);
-    issuing.slots.set(type, new Slots(most, 'the Kubernetes API', queueing));
+    issuing.slots.set(type, new Slots(type === 'join' ? JOINS_AT_ONCE : AT_ONCE, 'the Kubernetes API', queueing));
   }
 }

@@ -4,6 +4,7 @@ import type { Socket } from 'node:net';
 import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import type { Authority } from '../authority/authority.js';
+import type { Proof } from '../authority/proof.js';
 import { WOKEN } from '../authority/watchers.js';
 import { type EvercertError, explain, tryLater, usage } from '../errors.js';
 import { parseObject } from '../protocol/fields.js';
@@ -16,7 +17,7 @@ import { startTlsOnFirstBytes } from './first-bytes.js';
 import { Lockstep } from './lockstep.js';
 import { Refusals } from './refusals.js';
 
-/** Certificates under way at once. Beyond it, agents are told when to come back. */
+/** Certificates under way at once, for each kind of proof. Beyond it, agents are told when to come back. */
 export const MAX_IN_FLIGHT = 512;
 const SLOW_CLIENT = 10 * SECOND;
 /** A guesser that is answered at once fills every turn of the event loop, and new connections wait behind it. */
@@ -46,10 +47,6 @@ export function signedRequest(route: string, request: Pick<FastifyRequest, 'sock
   return new SignedRequest(route, binding, body, socket.remoteAddress ?? '');
 }
 
-function parseRequest(route: string, { socket }: IncomingMessage, text: string): SignedRequest {
-  return signedRequest(route, { socket, body: parseObject(text, 'the body') });
-}
-
 function sendError(reply: FastifyReply, error: EvercertError): FastifyReply {
   const { status, body } = errorReply(error);
   if (error.retryAfter) reply.header('retry-after', Math.ceil(error.retryAfter / SECOND));
@@ -63,7 +60,7 @@ export class PublicApi {
   readonly refusals: Refusals;
   readonly #sockets = new Set<Socket>();
   readonly #lockstep = new Lockstep();
-  #inFlight = 0;
+  readonly #inFlight = new Map<Proof | undefined, number>();
   #closing = false;
 
   constructor(
@@ -135,24 +132,30 @@ export class PublicApi {
     return startTlsOnFirstBytes(server, SLOW_CLIENT);
   }
 
+  async #read(route: string, request: IncomingMessage): Promise<SignedRequest> {
+    const text = await readBody(request);
+    await this.#lockstep.next();
+    return signedRequest(route, { socket: request.socket, body: parseObject(text, 'the body') });
+  }
+
   async #certificate(request: IncomingMessage): Promise<object> {
-    const body = await readBody(request);
-    if (this.#inFlight >= MAX_IN_FLIGHT) {
+    const { issuing } = this.authority;
+    const signed = await this.#read(ROUTES.certificate, request);
+    const kind = issuing.proofs.get(signed.proof.type);
+    const count = (change: number): void => void this.#inFlight.set(kind, (this.#inFlight.get(kind) ?? 0) + change);
+    if ((this.#inFlight.get(kind) ?? 0) >= MAX_IN_FLIGHT) {
       throw tryLater('OVERLOADED', 'the authority is busy', 'the agent tries again by itself', 2 * SECOND);
     }
-    this.#inFlight++;
+    count(1);
     try {
-      await this.#lockstep.next();
-      return await this.authority.issuing.certificate(parseRequest(ROUTES.certificate, request, body));
+      return await issuing.certificate(signed);
     } finally {
-      this.#inFlight--;
+      count(-1);
     }
   }
 
   async #watch(request: IncomingMessage, response: ServerResponse): Promise<object> {
-    const body = await readBody(request);
-    await this.#lockstep.next();
-    const signed = parseRequest(ROUTES.watch, request, body);
+    const signed = await this.#read(ROUTES.watch, request);
     const wake = new AbortController();
     response.on('close', () => wake.abort(WOKEN));
     return this.authority.issuing.watch(signed, wake);

@@ -35,12 +35,13 @@ test('a slot goes to whoever has waited longest, also when its work fails', asyn
 test('whoever has waited too long, or finds the queue full, is told when to come back and costs no slot', async () => {
   const { clock, started, enter, ending } = queue(2);
   const [, stale] = ['a', 'stale'].map(enter);
-  await clock.advance(3 * SECOND + 1);
+  await clock.advance(SECOND);
   const [, surplus] = ['fresh', 'surplus'].map(enter);
   const busy = { kind: 'retry', code: 'OVERLOADED', retryAfter: 3 * SECOND };
   expect(await surplus).toMatchObject(busy);
-  ending('a').resolve();
+  await clock.advance(2 * SECOND);
   expect(await stale).toMatchObject(busy);
+  ending('a').resolve();
   await nextTurn();
   ending('fresh').resolve();
   await nextTurn();
@@ -51,7 +52,7 @@ test('whoever has waited too long, or finds the queue full, is told when to come
 test('paced holders reach the store a few at a time, and neither a long poll nor another proof holds them up', async () => {
   const local = await localAuthority();
   const { authority } = local;
-  paceHolders(authority);
+  paceHolders({ issuing: authority.issuing, context: { clock: manualClock() } });
   const names = Array.from({ length: AT_ONCE + 2 }, (_, index) => `m${index}`);
   const agents = await Promise.all(names.map((name) => local.enrol(name)));
   const keepers = agents.map((agent) => keep(agent));

@@ -1,13 +1,16 @@
 import { once } from 'node:events';
 import { request } from 'node:https';
 import { connect, createServer } from 'node:net';
+import { connect as connectTls } from 'node:tls';
 import { expect, onTestFinished, test } from 'vitest';
 import { AuthorityLink } from '../../src/agent/link.js';
 import { generateKey } from '../../src/pki/keys.js';
 import { MAX_REQUEST_BYTES, ROUTES } from '../../src/protocol/messages.js';
 import { signingKey } from '../../src/protocol/signing.js';
+import { MAX_IN_FLIGHT } from '../../src/server/public-api.js';
 import { systemClock } from '../../src/time.js';
 import { localAuthority } from '../support/in-process.js';
+import { until } from '../support/until.js';
 
 /** An enrolled machine's watches, all on one link. */
 async function watcher(local, server = local.url) {
@@ -28,6 +31,28 @@ test('a connection that has proved an identity must still prove it on each reque
   await expect(watch({ ...identity, jwk: stranger.jwk })).rejects.toMatchObject({ code: 'BAD_SIGNATURE' });
   await expect(watch(stranger)).rejects.toMatchObject({ code: 'IDENTITY_MISMATCH' });
   await expect(watch(identity)).resolves.toHaveProperty('bundle');
+});
+
+test('renewals that fill the authority are shed with Retry-After, and keep no new machine out', async () => {
+  const local = await localAuthority();
+  let held = 0;
+  local.authority.issuing.proofs.set('identity', { admit: () => new Promise(() => held++) });
+  const payload = JSON.stringify({ proof: { type: 'identity' }, time: 0, seen: 0 });
+  const body = JSON.stringify({ payload });
+  const ca = local.authority.replica.latest.update.bundle;
+  const pipeline = connectTls({ host: '127.0.0.1', port: local.port, ca }).on('error', () => undefined);
+  onTestFinished(() => void pipeline.destroy());
+  const head = `POST ${ROUTES.certificate} HTTP/1.1\r\nhost: x\r\ncontent-length: ${body.length}\r\n\r\n`;
+  pipeline.write((head + body).repeat(MAX_IN_FLIGHT));
+  await until(() => held === MAX_IN_FLIGHT);
+
+  const [response] = await once(
+    request(local.url + ROUTES.certificate, { method: 'POST', ca, agent: false }).end(body),
+    'response',
+  );
+  expect([response.resume().statusCode, response.headers['retry-after']]).toEqual([503, '2']);
+  await local.enrol('newcomer');
+  expect(local.log.lines).toContainEqual(expect.objectContaining({ audit: 'issue', name: 'newcomer' }));
 });
 
 test('a request on a kept connection that is dropped is sent again, but only once', async () => {

@@ -31,15 +31,20 @@ function endGroup(pid) {
   }
 }
 
-/** Starts a cluster of the drills' own, unless that has been done, and deletes it when this process ends. */
+const manageCluster = (flag) => spawnSync(CLUSTER, [flag], { stdio: ['ignore', 2, 2] }).status;
+
+function deleteCluster() {
+  if (clusterState) manageCluster('--down');
+  clusterState = undefined;
+}
+
+/** Starts a cluster of the drills' own, unless there is one. */
 function ensureCluster() {
   if (clusterState) return;
   clusterState = mkdtempSync(join(tmpdir(), 'evercert-drill-cluster-'));
   // Only the native cluster can stop its API server and be reached at its pods' addresses.
   Object.assign(process.env, { CLUSTER_DRIVER: 'native', CLUSTER_STATE: clusterState });
-  const cluster = (flag) => spawnSync(CLUSTER, [flag], { stdio: ['ignore', 2, 2] }).status;
-  process.on('exit', () => cluster('--down'));
-  clusterIsUp = cluster('--up') === 0;
+  clusterIsUp = manageCluster('--up') === 0;
 }
 
 async function runDrill(name, { quick, seed }) {
@@ -68,6 +73,8 @@ async function runDrill(name, { quick, seed }) {
   if (!finished) failures.push(took >= limit ? `ran past ${formatDuration(limit)}` : `ended early (${code ?? signal})`);
   const passed = failures.length === 0;
   if (passed) rmSync(home, { recursive: true, force: true, maxRetries: 5 });
+  // What it left half done must not fail the next.
+  else if (cluster) deleteCluster();
   return { name, passed, seconds: Math.round(took / 1000), counts, failures, logs: passed ? undefined : home };
 }
 
@@ -98,6 +105,7 @@ const names = Object.keys(DRILLS).filter(isChosen);
 const obstacle = prepare(names);
 if (obstacle) command.error(`error: ${obstacle}`);
 
+process.on('exit', deleteCluster);
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) {
   process.on(signal, () => {
     for (const pid of groups) endGroup(pid);

@@ -45,6 +45,12 @@ export async function drill(run) {
   void all('renew').then((result) => {
     tallies = result;
   });
+  const newcomer = pause(run.size(15, 0) * SECOND).then(async () => {
+    const asked = performance.now();
+    await release.ready(await release.addPod('1h'));
+    run.record('seconds for a new pod to be Ready', seconds(performance.now() - asked));
+    run.check(run.quick || !tallies, 'a new pod had to wait until all the machines had renewed');
+  });
   const admissions = [];
   while (!tallies) {
     const asked = performance.now();
@@ -57,6 +63,7 @@ export async function drill(run) {
   }
   run.record('seconds until all had renewed', seconds(performance.now() - began));
   tallyErrors(run, 'return', tallies);
+  await newcomer;
   const times = await Promise.all(admissions);
   run.record('admissions', times.length);
   run.record('their median and slowest in ms', [0.5, 1].map((at) => Math.round(percentile(times, at))).join(', '));

@@ -76,6 +76,7 @@ export async function drill(run) {
     run.check(issued <= 10 + took / 2, `${jump.name}: an agent renewed in a loop, ${issued} times in ${took} s`);
     for (const clock of Object.values(clocks)) clock.set(0);
     run.record(`seconds to recover: ${jump.name}`, seconds(await fleet.recovered()));
+    fleet.mutualTrust = true;
   }
   await fleet.audit();
 }

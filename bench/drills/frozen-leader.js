@@ -2,6 +2,7 @@ import { get } from 'node:https';
 import { text } from 'node:stream/consumers';
 import { setTimeout as pause } from 'node:timers/promises';
 import { SECOND } from '../../dist/time.js';
+import { followBundles } from './rig/bundle-history.js';
 import { PATIENCE, Release } from './rig/release.js';
 import { seconds } from './rig/run.js';
 
@@ -19,6 +20,8 @@ export async function drill(run, release) {
   const restarts = await release.restarts();
   await Promise.all([release.addPod('5s'), release.addPod('10s')]);
   await release.recovered();
+  const following = new AbortController();
+  await followBundles(release, following.signal);
   for (let round = 0; round < run.size(3, 1); round++) {
     const name = await release.leader();
     const frozen = (await release.replicas()).find(({ metadata }) => metadata.name === name);
@@ -54,6 +57,8 @@ export async function drill(run, release) {
     run.check((await release.leader()) === successor, 'the woken replica took the Lease back');
     await release.recovered();
   }
+  following.abort();
+  run.check(run.counts['changes of a bundle seen'] > 0, 'no write of a bundle was seen');
   await release.audit(restarts);
   await release.clear();
 }

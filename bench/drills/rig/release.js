@@ -105,6 +105,12 @@ export class Release {
     const pod = this.podFor(await this.addNamespace(), lifetime);
     const create = async () => this.#pods.push(await this.api.create(PODS, pod));
     await this.run.until('a pod to be admitted', create, PATIENCE);
+    return this.#pods.at(-1);
+  }
+
+  ready({ metadata }) {
+    const isUp = async () => isReady(await this.api.get(PODS, metadata));
+    return this.run.until(`${metadata.name} to be Ready`, isUp, PATIENCE, 500);
   }
 
   /** The objects that the controllers write the bundle to, each with its bundles and its version. */

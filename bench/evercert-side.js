@@ -5,10 +5,11 @@ import { channelBinding, sealRequest } from '../dist/protocol/signing.js';
 import { HANDSHAKE } from './client.js';
 import { freshKey, Holder, makeTokens } from './holder.js';
 
-function ask(client, body, keys) {
+/** Signs for the client's connection, and returns what sends the request. */
+function prepare(client, body, keys) {
   client.binding ??= channelBinding(client.socket);
   const envelope = sealRequest(ROUTES.certificate, client.binding, { time: Date.now(), ...body }, keys);
-  return client.request(ROUTES.certificate, envelope);
+  return () => client.request(ROUTES.certificate, envelope);
 }
 
 export async function evercertSide(server) {
@@ -28,13 +29,13 @@ export async function evercertSide(server) {
       return wanted.map(({ name, key }, index) => {
         const identity = freshKey();
         const body = { proof: { type: 'token', token: tokens[index] }, seen: 0 };
-        return { name, key, identity, send: (client) => ask(client, body, { identity, key }) };
+        return { name, key, identity, prepare: (client) => prepare(client, body, { identity, key }) };
       });
     },
     holderOf: ({ name, identity }) => ({ name, identity, context }),
     renewal(name, key) {
       const body = { proof: { type: 'identity', name }, seen: holds.generation, holds };
-      return { name, key, send: (client, { identity }) => ask(client, body, { identity, key }) };
+      return { name, key, prepare: (client, { identity }) => prepare(client, body, { identity, key }) };
     },
   };
 }

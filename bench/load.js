@@ -2,7 +2,7 @@
 import { createPublicKey, X509Certificate } from 'node:crypto';
 import { findBlocks } from '../dist/pki/pem.js';
 import { CLIENTS, Client } from './client.js';
-import { freshKey, inParallel } from './holder.js';
+import { freshKey } from './holder.js';
 import { percentile, timed } from './rounds.js';
 
 const CHECK_ONE_IN = 50;
@@ -21,70 +21,59 @@ export function checkCertificate({ chain, root, name, key }) {
   if (fault) throw new Error(`the certificate for ${name} ${fault}`);
 }
 
-/** Sends each order by `exchange(order, worker)`. Keys and tokens are made before the clock starts. */
-async function round(side, orders, exchange) {
+/** Deals `orders` out to the clients in turn, and has each send its own by `send(order)`, one after another. */
+async function round(side, orders, send) {
   const latencies = [];
-  const figures = await timed(side.server, orders.length, () =>
-    inParallel(orders, CLIENTS, async (order, worker) => {
+  const work = async (_, client) => {
+    for (let index = client; index < orders.length; index += CLIENTS) {
       const began = performance.now();
-      order.reply = await exchange(order, worker);
+      orders[index].reply = await send(orders[index]);
       latencies.push(performance.now() - began);
-    }),
-  );
+    }
+  };
+  const figures = await timed(side.server, orders.length, () => Promise.all(Array.from({ length: CLIENTS }, work)));
   for (const { reply, name, key } of orders.filter((_, index) => index % CHECK_ONE_IN === 0)) {
     checkCertificate({ chain: side.chainOf(reply), root: side.root, name, key });
   }
   return { ...figures, p99: percentile(latencies, 0.99) };
 }
 
-/** `work` gets one open connection for each of `contexts`. */
-async function withClients(side, contexts, work) {
+/** A round with one open connection for each of `contexts`. Every request is signed before the clock starts. */
+async function roundOnOpenConnections(side, orders, contexts = Array(CLIENTS).fill(side.context)) {
   const clients = await Promise.all(contexts.map((context) => Client.open(side.server.port, context)));
-  return work(clients).finally(() => {
+  try {
+    for (const [index, order] of orders.entries()) order.send = order.prepare(clients[index % CLIENTS], order.holder);
+    return await round(side, orders, ({ send }) => send());
+  } finally {
     for (const client of clients) client.close();
-  });
+  }
 }
+
+const renewalsOf = (side, holders) => holders.map((holder) => ({ ...side.renewal(holder.name, freshKey()), holder }));
 
 /** Enrols `names` over open connections. `holders(count)` gives some of them, ready to renew. */
 export async function enrol(side, names) {
   const orders = await side.enrolments(names.map((name) => ({ name, key: freshKey() })));
-  const figures = await withClients(side, Array(CLIENTS).fill(side.context), (clients) =>
-    round(side, orders, (order, worker) => order.send(clients[worker])),
-  );
+  const figures = await roundOnOpenConnections(side, orders);
   return { ...figures, holders: (count) => orders.slice(0, count).map((order) => side.holderOf(order)) };
 }
 
 /** One renewal for each of `holders`, each on a connection of its own. */
 export function renewOnNewConnections(side, holders) {
-  const orders = holders.map((holder) => ({ ...side.renewal(holder.name, freshKey()), holder }));
-  return round(side, orders, async ({ send, holder }) => {
+  return round(side, renewalsOf(side, holders), async ({ prepare, holder }) => {
     const client = await Client.open(side.server.port, holder.context);
-    return send(client, holder).finally(() => client.close());
+    return prepare(client, holder)().finally(() => client.close());
   });
 }
 
 /** `count` renewals, shared among the first of `holders`, who each keep a connection open. */
 export function renewOnOpenConnections(side, holders, count) {
-  const connected = holders.slice(0, CLIENTS);
-  const queues = connected.map(({ name }) =>
-    Array.from({ length: count / CLIENTS }, () => side.renewal(name, freshKey())),
-  );
-  const contexts = connected.map(({ context }) => context);
-  return withClients(side, contexts, (clients) => {
-    const slots = queues.flat().map(() => ({}));
-    return round(side, slots, (slot, worker) => {
-      // A client that has sent all of its own starts again, so that all stay busy to the end.
-      const queue = queues[worker];
-      queue.push(queue.shift());
-      return Object.assign(slot, queue.at(-1)).send(clients[worker], connected[worker]);
-    });
-  });
+  const inTurn = Array.from({ length: count }, (_, index) => holders[index % CLIENTS]);
+  const contexts = holders.slice(0, CLIENTS).map(({ context }) => context);
+  return roundOnOpenConnections(side, renewalsOf(side, inTurn), contexts);
 }
 
 /** One renewal for each of `holders`, on shared connections. Only evercert can: step-ca goes by the TLS client. */
 export function renewOnSharedConnections(side, holders) {
-  const orders = holders.map((holder) => ({ ...side.renewal(holder.name, freshKey()), holder }));
-  return withClients(side, Array(CLIENTS).fill(side.context), (clients) =>
-    round(side, orders, ({ send, holder }, worker) => send(clients[worker], holder)),
-  );
+  return roundOnOpenConnections(side, renewalsOf(side, holders));
 }

@@ -74,7 +74,7 @@ export async function stepCaSide(bench) {
   const chainOf = (reply) => JSON.parse(reply).certChain.join('');
   const order = (path, name, key, more) => {
     const body = { csr: signingRequest(name, key), ...more };
-    return { name, key, send: (client) => client.request(path, body) };
+    return { name, key, prepare: (client) => () => client.request(path, body) };
   };
   return {
     server: await bench.start(stepCa().path, ['ca.json'], dir).listening(port),

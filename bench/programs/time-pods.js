@@ -5,6 +5,7 @@ import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { setTimeout as pause } from 'node:timers/promises';
 import { alternate } from '../rounds.js';
 import { outputOf } from '../tools.js';
 import { waitFor } from '../workbench.js';
@@ -62,6 +63,11 @@ async function timeToReady(wanted) {
 }
 
 const plan = { rounds: Number(process.argv[2]), warmUps: 1 };
-const sides = ['evercert', '', SLEEPER.name].map((sidecar) => () => timeToReady(sidecar));
+// The kubelet looks at its pods once a second, and the last pod became Ready at such a look. So each round begins at
+// another point of that second, and at the same one for all sides.
+const sides = ['evercert', '', SLEEPER.name].map((sidecar) => {
+  let round = 0;
+  return () => pause((1000 * round++) / plan.rounds).then(() => timeToReady(sidecar));
+});
 console.log(JSON.stringify(await alternate(plan, ...sides)));
 process.exit();

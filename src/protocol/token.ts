@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { usage } from '../errors.js';
 
 export interface Token {
@@ -16,12 +16,11 @@ const PIN_END = 1 + 32;
 const SECRET_END = PIN_END + SECRET_BYTES;
 const CHECK_BYTES = 4;
 
-const sha256 = (bytes: Buffer): Buffer => createHash('sha256').update(bytes).digest();
-
 export function encodeToken({ kind, name, pin, secret }: Token): string {
   const pinBytes = Buffer.from(pin.replace('sha256:', ''), 'hex');
   const body = Buffer.concat([Buffer.of(KINDS.indexOf(kind)), pinBytes, secret, Buffer.from(name)]);
-  return PREFIX + Buffer.concat([body, sha256(body).subarray(0, CHECK_BYTES)]).toString('base64url');
+  const check = Buffer.from(hash('sha256', body), 'hex').subarray(0, CHECK_BYTES);
+  return PREFIX + Buffer.concat([body, check]).toString('base64url');
 }
 
 /** Takes a token as it may come out of a file or a mail: with quotes around it, or white space anywhere. */
@@ -47,5 +46,5 @@ export function parseToken(text: string): Token {
 
 /** What either side stores in place of a token. */
 export function tokenHash({ secret }: Token): string {
-  return sha256(secret).toString('hex');
+  return hash('sha256', secret);
 }

@@ -2,23 +2,29 @@ import { type EvercertError, tryLater } from '../errors.js';
 import { type Clock, SECOND } from '../time.js';
 import { WOKEN } from './watchers.js';
 
-export interface Queueing {
+const LATEST_RETURN = 15 * SECOND;
+/** About what a certificate takes. */
+const SPACING = 1;
+
+/** For requests that may come from a whole fleet at once. */
+export interface Crowd {
   readonly clock: Clock;
-  /** Whoever has waited this long is turned away, while its sender is still there to hear it. */
+  /** How long one may wait for a slot, and the least pause for one that is turned away. */
   readonly patience: number;
   readonly mostWaiting: number;
 }
 
-/** Bounds how many requests wait on somebody else's server, so that it is not swamped and cannot crowd out other work. */
+/** Bounds how many requests are at work, so that they swamp no server and crowd out no other work. */
 export class Slots {
   #taken = 0;
+  #bookedUntil = Number.NEGATIVE_INFINITY;
   readonly #waiting = new Set<AbortController>();
 
-  /** Without `queueing`, a request that finds every slot taken is turned away at once. */
+  /** Without `crowd`, a request that finds every slot taken is turned away at once, for a second. */
   constructor(
     private readonly most: number,
     private readonly what: string,
-    private readonly queueing?: Queueing,
+    private readonly crowd?: Crowd,
   ) {}
 
   async run<T>(work: () => Promise<T>): Promise<T> {
@@ -33,10 +39,10 @@ export class Slots {
 
   /** Resolves with whether a slot was handed over. */
   async #wait(): Promise<boolean> {
-    if (!this.queueing || this.#waiting.size >= this.queueing.mostWaiting) return false;
+    if (!this.crowd || this.#waiting.size >= this.crowd.mostWaiting) return false;
     const turn = new AbortController();
     this.#waiting.add(turn);
-    await this.queueing.clock.sleep(this.queueing.patience, turn.signal);
+    await this.crowd.clock.sleep(this.crowd.patience, turn.signal);
     return !this.#waiting.delete(turn);
   }
 
@@ -47,12 +53,20 @@ export class Slots {
   }
 
   #busy(): EvercertError {
-    const retryAfter = this.queueing?.patience ?? SECOND;
+    const message = `the authority is busy with ${this.what}`;
     return tryLater(
       'OVERLOADED',
-      `the authority is busy with ${this.what}`,
+      message,
       'the agent tries again by itself',
-      retryAfter,
+      this.crowd ? this.#book(this.crowd) : SECOND,
     );
+  }
+
+  /** Given one and the same pause, a crowd returns as a crowd, and refusing it again takes the time meant for serving it. */
+  #book({ clock, patience }: Crowd): number {
+    const now = clock.elapsed();
+    const pause = Math.min(Math.max(this.#bookedUntil + SPACING - now, patience), LATEST_RETURN);
+    this.#bookedUntil = now + pause;
+    return pause;
   }
 }

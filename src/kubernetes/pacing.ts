@@ -13,8 +13,8 @@ const JOINS_AT_ONCE = AT_ONCE + 2 * 64;
  * So each kind of proof takes its turn in a queue of its own, and the replica's own calls wait in none.
  */
 export function paceHolders({ issuing, context: { clock } }: Authority): void {
-  const queueing = { clock, patience: 3 * SECOND, mostWaiting: 1024 };
+  const crowd = { clock, patience: 3 * SECOND, mostWaiting: 1024 };
   for (const type of issuing.proofs.keys()) {
-    issuing.slots.set(type, new Slots(type === 'join' ? JOINS_AT_ONCE : AT_ONCE, 'the Kubernetes API', queueing));
+    issuing.slots.set(type, new Slots(type === 'join' ? JOINS_AT_ONCE : AT_ONCE, 'the Kubernetes API', crowd));
   }
 }

@@ -1,18 +1,22 @@
+/** Enough to keep the caches warm. Node accepts one connection in each turn, so a long turn keeps health checks out. */
+export const STRIDE = 32;
+
 /**
- * Holds the requests that arrive in one turn of the event loop, and lets them go together. Each `await` then hands over
- * to the next of them, so they pass through every step side by side while the processor still has that step's code in
- * its caches. Taken one at a time, the same requests cost a tenth more.
+ * Lets waiting requests go in batches, one for each turn of the event loop. Each `await` then hands over to the next of
+ * the batch, so they pass through every step side by side while the processor still has that step's code in its caches.
+ * Taken one at a time, the same requests cost a tenth more.
  */
 export class Lockstep {
-  #turn: Promise<void> | undefined;
+  readonly #waiting: (() => void)[] = [];
 
   next(): Promise<void> {
-    this.#turn ??= new Promise((resolve) => {
-      setImmediate(() => {
-        this.#turn = undefined;
-        resolve();
-      });
+    return new Promise((resolve) => {
+      if (this.#waiting.push(resolve) === 1) setImmediate(() => this.#turn());
     });
-    return this.#turn;
+  }
+
+  #turn(): void {
+    for (const release of this.#waiting.splice(0, STRIDE)) release();
+    if (this.#waiting.length > 0) setImmediate(() => this.#turn());
   }
 }

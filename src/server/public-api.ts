@@ -5,6 +5,7 @@ import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import type { Authority } from '../authority/authority.js';
 import type { Proof } from '../authority/proof.js';
+import { Slots } from '../authority/slots.js';
 import { WOKEN } from '../authority/watchers.js';
 import { type EvercertError, explain, tryLater, usage } from '../errors.js';
 import { parseObject } from '../protocol/fields.js';
@@ -47,6 +48,10 @@ export function signedRequest(route: string, request: Pick<FastifyRequest, 'sock
   return new SignedRequest(route, binding, body, socket.remoteAddress ?? '');
 }
 
+function parseRequest(route: string, { socket }: IncomingMessage, text: string): SignedRequest {
+  return signedRequest(route, { socket, body: parseObject(text, 'the body') });
+}
+
 function sendError(reply: FastifyReply, error: EvercertError): FastifyReply {
   const { status, body } = errorReply(error);
   if (error.retryAfter) reply.header('retry-after', Math.ceil(error.retryAfter / SECOND));
@@ -60,7 +65,7 @@ export class PublicApi {
   readonly refusals: Refusals;
   readonly #sockets = new Set<Socket>();
   readonly #lockstep = new Lockstep();
-  readonly #inFlight = new Map<Proof | undefined, number>();
+  readonly #inFlight = new Map<Proof | undefined, Slots>();
   #closing = false;
 
   constructor(
@@ -132,32 +137,28 @@ export class PublicApi {
     return startTlsOnFirstBytes(server, SLOW_CLIENT);
   }
 
-  async #read(route: string, request: IncomingMessage): Promise<SignedRequest> {
-    const text = await readBody(request);
-    await this.#lockstep.next();
-    return signedRequest(route, { socket: request.socket, body: parseObject(text, 'the body') });
+  async #certificate(request: IncomingMessage): Promise<object> {
+    const signed = parseRequest(ROUTES.certificate, request, await readBody(request));
+    return this.#slotsFor(signed).run(async () => {
+      await this.#lockstep.next();
+      return this.authority.issuing.certificate(signed);
+    });
   }
 
-  async #certificate(request: IncomingMessage): Promise<object> {
-    const { issuing } = this.authority;
-    const signed = await this.#read(ROUTES.certificate, request);
-    const kind = issuing.proofs.get(signed.proof.type);
-    const count = (change: number): void => void this.#inFlight.set(kind, (this.#inFlight.get(kind) ?? 0) + change);
-    if ((this.#inFlight.get(kind) ?? 0) >= MAX_IN_FLIGHT) {
-      throw tryLater('OVERLOADED', 'the authority is busy', 'the agent tries again by itself', 2 * SECOND);
-    }
-    count(1);
-    try {
-      return await issuing.certificate(signed);
-    } finally {
-      count(-1);
-    }
+  #slotsFor({ proof }: SignedRequest): Slots {
+    const { issuing, context } = this.authority;
+    const kind = issuing.proofs.get(proof.type);
+    const crowd = { clock: context.clock, patience: 2 * SECOND, mostWaiting: 0 };
+    const slots = this.#inFlight.get(kind) ?? new Slots(MAX_IN_FLIGHT, 'other certificates', crowd);
+    this.#inFlight.set(kind, slots);
+    return slots;
   }
 
   async #watch(request: IncomingMessage, response: ServerResponse): Promise<object> {
-    const signed = await this.#read(ROUTES.watch, request);
+    const signed = parseRequest(ROUTES.watch, request, await readBody(request));
     const wake = new AbortController();
     response.on('close', () => wake.abort(WOKEN));
+    await this.#lockstep.next();
     return this.authority.issuing.watch(signed, wake);
   }
 

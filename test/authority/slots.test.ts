@@ -49,6 +49,15 @@ test('whoever has waited too long, or finds the queue full, is told when to come
   expect(started).toEqual(['a', 'fresh', 'later']);
 });
 
+test('a crowd that is turned away is told to come back spread out, and the next one starts afresh', async () => {
+  const { clock, enter } = queue(0);
+  void enter('a');
+  const pauses = (await Promise.all(Array.from({ length: 13_000 }, enter))).map(({ retryAfter }) => retryAfter);
+  expect([pauses[0], pauses[5000], pauses.at(-1)]).toEqual([3 * SECOND, 8 * SECOND, 15 * SECOND]);
+  await clock.advance(15 * SECOND);
+  expect(await enter('b')).toMatchObject({ retryAfter: 3 * SECOND });
+});
+
 test('paced holders reach the store a few at a time, and neither a long poll nor another proof holds them up', async () => {
   const local = await localAuthority();
   const { authority } = local;

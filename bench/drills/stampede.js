@@ -60,7 +60,9 @@ export async function drill(run) {
 
   await measure('return', all('renew'));
 
-  // Frozen, the authority collects a request from every open connection, and then finds them all at once.
+  // Frozen, the authority collects a request from every open connection, and then finds them all at once. Behind
+  // them are new connections, which a health check must not have to wait for.
+  await all('thinOut');
   authority.child.kill('SIGSTOP');
   const renewing = all('renew');
   await pause(run.size(6 * SECOND, SECOND));

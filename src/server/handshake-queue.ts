@@ -1,10 +1,9 @@
 import type { Socket } from 'node:net';
 import { type Clock, SECOND } from '../time.js';
+import { Batches } from './batches.js';
 
 /** Well within an agent's patience, so that no handshake is made for a client that is about to give up. */
 const LONGEST_WAIT = 3 * SECOND;
-/** Handshakes begin at least this often, however fast connections arrive. */
-const LONGEST_DEFERRAL = 20;
 /** Until the oldest has waited this long the server is keeping up, and serves in order. */
 const KEEPING_UP = SECOND;
 const BATCH = 2;
@@ -18,33 +17,30 @@ const CROWD = 256;
  */
 export class HandshakeQueue {
   readonly #waiting: { socket: Socket; since: number }[] = [];
-  #arriving = false;
-  #servedAt = 0;
+  readonly #batches: Batches;
 
   constructor(
     private readonly clock: Clock,
     private readonly start: (socket: Socket) => void,
-  ) {}
+  ) {
+    this.#batches = new Batches(clock, () => this.#serveBatch());
+  }
 
-  /** Call for each connection accepted: more may be behind it. */
   noteArrival(): void {
-    this.#arriving = true;
+    this.#batches.noteArrival();
   }
 
   add(socket: Socket): void {
-    if (this.#waiting.push({ socket, since: this.clock.elapsed() }) === 1) setImmediate(() => this.#turn());
+    this.#waiting.push({ socket, since: this.clock.elapsed() });
+    this.#batches.schedule();
   }
 
-  #turn(): void {
+  #serveBatch(): boolean {
     const now = this.clock.elapsed();
     const waiting = this.#waiting;
     while (waiting.length > CROWD && now - (waiting[0]?.since ?? now) > LONGEST_WAIT) waiting.shift()?.socket.destroy();
-    if (!this.#arriving || now - this.#servedAt >= LONGEST_DEFERRAL) {
-      const behind = waiting.length > CROWD && now - (waiting[0]?.since ?? now) >= KEEPING_UP;
-      for (const { socket } of waiting.splice(behind ? -BATCH : 0, BATCH)) if (!socket.destroyed) this.start(socket);
-      this.#servedAt = this.clock.elapsed();
-    }
-    this.#arriving = false;
-    if (waiting.length > 0) setImmediate(() => this.#turn());
+    const behind = waiting.length > CROWD && now - (waiting[0]?.since ?? now) >= KEEPING_UP;
+    for (const { socket } of waiting.splice(behind ? -BATCH : 0, BATCH)) if (!socket.destroyed) this.start(socket);
+    return waiting.length > 0;
   }
 }

@@ -12,7 +12,7 @@ import { parseObject } from '../protocol/fields.js';
 import { errorReply, LONGEST_WAIT, MAX_REQUEST_BYTES, ROUTES } from '../protocol/messages.js';
 import { SignedRequest } from '../protocol/signed-request.js';
 import { channelBinding } from '../protocol/signing.js';
-import { SECOND } from '../time.js';
+import { SECOND, systemClock } from '../time.js';
 import { readBody, sendJson } from './exchange.js';
 import { startTlsOnFirstBytes } from './first-bytes.js';
 import { Lockstep } from './lockstep.js';
@@ -64,7 +64,7 @@ export class PublicApi {
   readonly app: App;
   readonly refusals: Refusals;
   readonly #sockets = new Set<Socket>();
-  readonly #lockstep = new Lockstep();
+  readonly #lockstep = new Lockstep(systemClock);
   readonly #inFlight = new Map<Proof | undefined, Slots>();
   #closing = false;
 
@@ -79,6 +79,7 @@ export class PublicApi {
       serverFactory: (rest) => this.#makeServer(tls, rest),
     });
     this.app.server.on('connection', (socket: Socket) => {
+      this.#lockstep.noteArrival();
       this.#sockets.add(socket);
       socket.on('close', () => this.#sockets.delete(socket));
     });

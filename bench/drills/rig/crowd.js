@@ -50,6 +50,9 @@ offer({
     };
     return holders.filter(isGood).map(({ name }) => name);
   },
+  thinOut() {
+    for (const holder of holders.filter((_, index) => index % 10 === 0)) holder.disconnect();
+  },
   leave() {
     for (const holder of holders) holder.disconnect();
   },

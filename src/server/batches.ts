@@ -1,8 +1,5 @@
 import type { Clock } from '../time.js';
 
-/** A batch runs at least this often, however fast connections arrive. */
-const LONGEST_DEFERRAL = 20;
-
 /**
  * Runs queued work a batch at a time, and lets new connections in first. Node accepts only one in each turn of the
  * event loop, so with a batch in every turn the kernel's backlog would grow, and a health check would wait in it.
@@ -12,9 +9,10 @@ export class Batches {
   #arriving = false;
   #ranAt = 0;
 
-  /** `runBatch` returns whether work is left. */
+  /** However fast connections arrive, a batch runs after `longestDeferral`. `runBatch` returns whether work is left. */
   constructor(
     private readonly clock: Clock,
+    private readonly longestDeferral: number,
     private readonly runBatch: () => boolean,
   ) {}
 
@@ -30,7 +28,7 @@ export class Batches {
   }
 
   #turn(): void {
-    const deferred = this.#arriving && this.clock.elapsed() - this.#ranAt < LONGEST_DEFERRAL;
+    const deferred = this.#arriving && this.clock.elapsed() - this.#ranAt < this.longestDeferral;
     this.#scheduled = false;
     this.#arriving = false;
     if (deferred || this.runBatch()) this.schedule();

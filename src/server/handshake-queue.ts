@@ -4,6 +4,8 @@ import { Batches } from './batches.js';
 
 /** Well within an agent's patience, so that no handshake is made for a client that is about to give up. */
 const LONGEST_WAIT = 3 * SECOND;
+/** Handshakes begin at least this often, however fast connections arrive. */
+const LONGEST_DEFERRAL = 20;
 /** Until the oldest has waited this long the server is keeping up, and serves in order. */
 const KEEPING_UP = SECOND;
 const BATCH = 2;
@@ -23,7 +25,7 @@ export class HandshakeQueue {
     private readonly clock: Clock,
     private readonly start: (socket: Socket) => void,
   ) {
-    this.#batches = new Batches(clock, () => this.#serveBatch());
+    this.#batches = new Batches(clock, LONGEST_DEFERRAL, () => this.#serveBatch());
   }
 
   noteArrival(): void {

@@ -3,6 +3,8 @@ import { Batches } from './batches.js';
 
 /** Enough to keep the caches warm, and few enough to keep a turn of the event loop short. */
 export const STRIDE = 32;
+/** Several times what a batch takes on a busy machine, so that most of the time goes to emptying the kernel's backlog. */
+export const LONGEST_DEFERRAL = 200;
 
 /**
  * Lets waiting requests go in batches. Each `await` then hands over to the next of the batch, so they pass through every
@@ -14,7 +16,7 @@ export class Lockstep {
   readonly #batches: Batches;
 
   constructor(clock: Clock) {
-    this.#batches = new Batches(clock, () => {
+    this.#batches = new Batches(clock, LONGEST_DEFERRAL, () => {
       for (const release of this.#waiting.splice(0, STRIDE)) release();
       return this.#waiting.length > 0;
     });

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { Lockstep, STRIDE } from '../../src/server/lockstep.js';
+import { LONGEST_DEFERRAL, Lockstep, STRIDE } from '../../src/server/lockstep.js';
 import { manualClock } from '../support/clock.js';
 
 test('a crowd goes in order and a batch at a time, so that the event loop keeps turning', async () => {
@@ -28,6 +28,6 @@ test('requests wait while connections are being accepted, but not for ever', asy
   }
   expect(gone).toBe(false);
   lockstep.noteArrival();
-  await clock.advance(20);
+  await clock.advance(LONGEST_DEFERRAL);
   expect(gone).toBe(true);
 });

@@ -63,7 +63,7 @@ async function timeToServe(server, { prepare, context }) {
 
 export async function measure(bench, { quick, plan }) {
   const credentials = makeCredentials(bench.directory());
-  const size = { processes: quick ? 1 : 3, plan: plan(8, 4), count: quick ? 200 : 3000 };
+  const size = { processes: quick ? 1 : 8, plan: plan(30, 12), count: quick ? 200 : 1000 };
   const library = await requests(bench, credentials, size);
   const server = await start(bench, 'library', credentials);
   const changes = () => inParallel(Array(quick ? 5 : 100), 1, () => timeToServe(server, credentials));

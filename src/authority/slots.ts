@@ -48,8 +48,10 @@ export class Slots {
 
   #handOn(): void {
     const [next] = this.#waiting;
-    if (next && this.#waiting.delete(next)) next.abort(WOKEN);
-    else this.#taken--;
+    if (next) {
+      this.#waiting.delete(next);
+      next.abort(WOKEN);
+    } else this.#taken--;
   }
 
   #busy(): EvercertError {

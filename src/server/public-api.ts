@@ -149,9 +149,12 @@ export class PublicApi {
   #slotsFor({ proof }: SignedRequest): Slots {
     const { issuing, context } = this.authority;
     const kind = issuing.proofs.get(proof.type);
-    const crowd = { clock: context.clock, patience: 2 * SECOND, mostWaiting: 0 };
-    const slots = this.#inFlight.get(kind) ?? new Slots(MAX_IN_FLIGHT, 'other certificates', crowd);
-    this.#inFlight.set(kind, slots);
+    let slots = this.#inFlight.get(kind);
+    if (!slots) {
+      const crowd = { clock: context.clock, patience: 2 * SECOND, mostWaiting: 0 };
+      slots = new Slots(MAX_IN_FLIGHT, 'other certificates', crowd);
+      this.#inFlight.set(kind, slots);
+    }
     return slots;
   }
 

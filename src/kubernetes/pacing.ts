@@ -1,11 +1,13 @@
 import type { Authority } from '../authority/authority.js';
 import { Slots } from '../authority/slots.js';
+import { MOST_WAITING } from '../proofs/identity-tokens.js';
+import { MOST_CALLBACKS } from '../server/joining.js';
 import { SECOND } from '../time.js';
 
 /** Enough to keep an API server busy, and few enough that it need not queue or refuse them. */
 export const AT_ONCE = 16;
-/** 64 joins may be waiting for a callback, and 64 for an issuer of identity tokens. They must leave room for others. */
-const JOINS_AT_ONCE = AT_ONCE + 2 * 64;
+/** Joins that wait for a callback, or for an issuer of identity tokens, must leave room for others. */
+const JOINS_AT_ONCE = AT_ONCE + MOST_CALLBACKS + MOST_WAITING;
 
 /**
  * With the state in the cluster, every holder's request is a call or two to the API server. A fleet that asks all at

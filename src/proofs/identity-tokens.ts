@@ -9,7 +9,7 @@ import { fetchKeys, type IdentityIssuer } from './discovery.js';
 export const KEYS_LIFETIME = 5 * MINUTE;
 /** An issuer is asked once in this time at most, whatever tokens come. */
 export const FETCH_INTERVAL = 5 * SECOND;
-const MOST_WAITING = 64;
+export const MOST_WAITING = 64;
 /** How far the issuer's clock may be ahead of ours. */
 const EARLY = MINUTE;
 /** No HMAC, for which a published key would be the secret. */

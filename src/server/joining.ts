@@ -7,7 +7,7 @@ import type { IdentityTokens } from '../proofs/identity-tokens.js';
 import { KUBELET_ROUTE } from '../protocol/join.js';
 import { type App, signedRequest } from './public-api.js';
 
-const MOST_CALLBACKS = 64;
+export const MOST_CALLBACKS = 64;
 
 /** Lets machines join groups, and kubelets get their certificates. */
 export function serveJoins({ context, machines, issuing }: Authority, app: App): void {

@@ -49,6 +49,7 @@ export function objectId(dotted: string): Buffer {
 export function time(instant: number): Buffer {
   const date = new Date(instant);
   const year = date.getUTCFullYear();
+  if (!(year >= 0 && year <= 9999)) throw new RangeError(`a certificate cannot hold the instant ${instant}`);
   const day = (year * 100 + date.getUTCMonth() + 1) * 100 + date.getUTCDate();
   const second = (date.getUTCHours() * 100 + date.getUTCMinutes()) * 100 + date.getUTCSeconds();
   const digits = `${String(day).padStart(8, '0')}${String(second).padStart(6, '0')}Z`;

@@ -119,3 +119,7 @@ test('lengths and integers take their shortest form', () => {
     '02020080',
   ]);
 });
+
+test.each([Number.NaN, 9e15, Date.UTC(10_000, 0), Date.UTC(-1, 0)])('the instant %d is not encoded', (instant) => {
+  expect(() => der.time(instant)).toThrow(RangeError);
+});

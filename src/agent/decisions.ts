@@ -25,7 +25,7 @@ export function restAfterArrival({ notBefore, notAfter }: Validity, now: number)
   return Math.max(rest, SECOND / 2);
 }
 
-/** The pause after a failure. Short-lived certificates cannot afford long ones. */
+/** The pause after a failure. Short-lived certificates cannot afford long ones, even if the authority asks. */
 export function retryPause(
   failures: number,
   validity: Validity | undefined,
@@ -34,5 +34,6 @@ export function retryPause(
 ): number {
   const lifetime = validity ? validity.notAfter - validity.notBefore - BACKDATE : Number.POSITIVE_INFINITY;
   const most = Math.min(Math.max(lifetime / 20, SECOND / 2), 15 * SECOND);
-  return Math.max(backoff(failures, most, random), retryAfter * (1 + random()));
+  const asked = Math.min(retryAfter * (1 + random()), Math.max(lifetime / 10, 4 * SECOND));
+  return Math.max(backoff(failures, most, random), asked);
 }

@@ -27,6 +27,8 @@ test('pauses after failures grow, stay short for short certificates, and respect
   expect([1, 2, 3, 50].map((n) => retryPause(n, lasting(DAY), 0, longest))).toEqual([200, 400, 800, 15 * SECOND]);
   expect(retryPause(50, lasting(2 * SECOND), 0, longest)).toBe(500);
   expect(retryPause(1, lasting(DAY), 3 * SECOND, () => 0)).toBe(3 * SECOND);
+  const told = [DAY, 60 * SECOND, 15 * SECOND].map((life) => retryPause(1, lasting(life), 15 * SECOND, longest));
+  expect(told).toEqual([30 * SECOND, 6 * SECOND, 4 * SECOND]);
   expect(restAfterArrival(lasting(DAY), 20 * HOUR)).toBe(2 * HOUR);
 });
 

@@ -1,4 +1,4 @@
-import { quote, refused } from '../errors.js';
+import { type EvercertError, quote, refused, tryLater } from '../errors.js';
 import { type CertificateReply, LONGEST_WAIT, type TrustUpdate } from '../protocol/messages.js';
 import type { SignedRequest } from '../protocol/signed-request.js';
 import { formatInstant } from '../time.js';
@@ -9,6 +9,14 @@ import type { Slots } from './slots.js';
 import { Conflict, retryConflicts } from './store.js';
 import type { IssuedLeaf, TrustView } from './trust-view.js';
 import type { Watchers } from './watchers.js';
+
+/** The connection that a request came on. */
+export interface Sender {
+  readonly destroyed: boolean;
+}
+
+export const connectionLost = (): EvercertError =>
+  tryLater('CONNECTION_LOST', 'the connection ended before its answer', 'try again');
 
 /** Answers the two things that agents ask: a certificate, and news of the bundle. */
 export class Issuing {
@@ -25,9 +33,9 @@ export class Issuing {
     private readonly watchers: Watchers,
   ) {}
 
-  certificate(request: SignedRequest): Promise<CertificateReply> {
+  certificate(request: SignedRequest, sender?: Sender): Promise<CertificateReply> {
     const { clock, settings } = this.context;
-    return this.#inTurn(request, async () => {
+    return this.#inTurn(request, sender, async () => {
       const view = await this.replica.current(request.seen);
       const grant = await this.#admit(request, view);
       const { names, path, lifetime = settings.lifetime } = grant;
@@ -44,9 +52,9 @@ export class Issuing {
   }
 
   /** Records what the holder confirms, and then waits for news. Aborting `wake` ends the wait. */
-  async watch(request: SignedRequest, wake: AbortController): Promise<TrustUpdate> {
+  async watch(request: SignedRequest, wake: AbortController, sender?: Sender): Promise<TrustUpdate> {
     const { holds, problem, seen, wait = 0 } = request;
-    const holder = await this.#inTurn(request, async () => {
+    const holder = await this.#inTurn(request, sender, async () => {
       const grant = await this.#admit(request, await this.replica.current(seen));
       await grant.record({ at: this.context.clock.now(), holds, problem });
       return `${grant.kind}/${grant.name}`;
@@ -71,8 +79,9 @@ export class Issuing {
     this.context.log.info('issued a certificate', fields);
   }
 
-  #inTurn<T>({ proof }: SignedRequest, attempt: () => Promise<T>): Promise<T> {
-    const work = (): Promise<T> => retryConflicts(attempt);
+  /** A sender that gave up while it waited will ask again, so its request is not worth a turn. */
+  #inTurn<T>({ proof }: SignedRequest, sender: Sender | undefined, attempt: () => Promise<T>): Promise<T> {
+    const work = (): Promise<T> => (sender?.destroyed ? Promise.reject(connectionLost()) : retryConflicts(attempt));
     return this.slots.get(proof.type)?.run(work) ?? work();
   }
 

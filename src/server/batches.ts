@@ -1,5 +1,8 @@
 import type { Clock } from '../time.js';
 
+/** However fast connections arrive, queued work gets this much of the time. */
+const LEAST_SHARE = 1 / 5;
+
 /**
  * Runs queued work a batch at a time, and lets new connections in first. Node accepts only one in each turn of the
  * event loop, so with a batch in every turn the kernel's backlog would grow, and a health check would wait in it.
@@ -8,8 +11,9 @@ export class Batches {
   #scheduled = false;
   #arriving = false;
   #ranAt = 0;
+  #runsUntil = 0;
 
-  /** However fast connections arrive, a batch runs after `longestDeferral`. `runBatch` returns whether work is left. */
+  /** Work is put off for `longestDeferral` at most. `runBatch` returns whether work is left. */
   constructor(
     private readonly clock: Clock,
     private readonly longestDeferral: number,
@@ -28,7 +32,11 @@ export class Batches {
   }
 
   #turn(): void {
-    const deferred = this.#arriving && this.clock.elapsed() - this.#ranAt < this.longestDeferral;
+    const now = this.clock.elapsed();
+    if (now - this.#ranAt >= this.longestDeferral) {
+      this.#runsUntil = now + (this.longestDeferral * LEAST_SHARE) / (1 - LEAST_SHARE);
+    }
+    const deferred = this.#arriving && now >= this.#runsUntil;
     this.#scheduled = false;
     this.#arriving = false;
     if (deferred || this.runBatch()) this.schedule();

@@ -1,3 +1,4 @@
+import type { Sender } from '../authority/issuing.js';
 import type { Clock } from '../time.js';
 import { Batches } from './batches.js';
 
@@ -12,22 +13,38 @@ export const LONGEST_DEFERRAL = 200;
  * requests cost a tenth more.
  */
 export class Lockstep {
-  readonly #waiting: (() => void)[] = [];
+  readonly #waiting: { sender: Sender; release: () => void }[] = [];
+  readonly #counts = new WeakMap<Sender, number>();
   readonly #batches: Batches;
 
   constructor(clock: Clock) {
-    this.#batches = new Batches(clock, LONGEST_DEFERRAL, () => {
-      for (const release of this.#waiting.splice(0, STRIDE)) release();
-      return this.#waiting.length > 0;
-    });
+    this.#batches = new Batches(clock, LONGEST_DEFERRAL, () => this.#releaseBatch());
   }
 
   noteArrival(): void {
     this.#batches.noteArrival();
   }
 
-  next(): Promise<void> {
+  waitingFrom(sender: Sender): number {
+    return this.#counts.get(sender) ?? 0;
+  }
+
+  next(sender: Sender): Promise<void> {
     this.#batches.schedule();
-    return new Promise((resolve) => this.#waiting.push(resolve));
+    this.#counts.set(sender, this.waitingFrom(sender) + 1);
+    return new Promise((release) => this.#waiting.push({ sender, release }));
+  }
+
+  /** A request whose sender has left ends at once, and so takes no place in the batch. */
+  #releaseBatch(): boolean {
+    let [released, live] = [0, 0];
+    for (const { sender, release } of this.#waiting) {
+      this.#counts.set(sender, this.waitingFrom(sender) - 1);
+      release();
+      released++;
+      if (!sender.destroyed && ++live === STRIDE) break;
+    }
+    this.#waiting.splice(0, released);
+    return this.#waiting.length > 0;
   }
 }

@@ -4,6 +4,7 @@ import type { Socket } from 'node:net';
 import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import type { Authority } from '../authority/authority.js';
+import { connectionLost } from '../authority/issuing.js';
 import type { Proof } from '../authority/proof.js';
 import { Slots } from '../authority/slots.js';
 import { WOKEN } from '../authority/watchers.js';
@@ -20,6 +21,8 @@ import { Refusals } from './refusals.js';
 
 /** Certificates under way at once, for each kind of proof. Beyond it, agents are told when to come back. */
 export const MAX_IN_FLIGHT = 512;
+/** A whole fleet may watch at once, so their queue is bounded for each connection. An agent sends one at a time. */
+export const MAX_PIPELINED = 16;
 const SLOW_CLIENT = 10 * SECOND;
 /** A guesser that is answered at once fills every turn of the event loop, and new connections wait behind it. */
 const FLOOD_PAUSE = 250;
@@ -39,7 +42,7 @@ const bindings = new WeakMap<Socket, Buffer>();
 /** Reads the envelope of a request to `route`, as signed for the connection that it came on. */
 export function signedRequest(route: string, request: Pick<FastifyRequest, 'socket' | 'body'>): SignedRequest {
   const { socket, body } = request;
-  if (socket.destroyed) throw tryLater('CONNECTION_LOST', 'the connection ended before its answer', 'try again');
+  if (socket.destroyed) throw connectionLost();
   let binding = bindings.get(socket);
   if (!binding) {
     binding = channelBinding(socket as TLSSocket);
@@ -141,8 +144,8 @@ export class PublicApi {
   async #certificate(request: IncomingMessage): Promise<object> {
     const signed = parseRequest(ROUTES.certificate, request, await readBody(request));
     return this.#slotsFor(signed).run(async () => {
-      await this.#lockstep.next();
-      return this.authority.issuing.certificate(signed);
+      await this.#lockstep.next(request.socket);
+      return this.authority.issuing.certificate(signed, request.socket);
     });
   }
 
@@ -160,10 +163,13 @@ export class PublicApi {
 
   async #watch(request: IncomingMessage, response: ServerResponse): Promise<object> {
     const signed = parseRequest(ROUTES.watch, request, await readBody(request));
+    if (this.#lockstep.waitingFrom(request.socket) >= MAX_PIPELINED) {
+      throw tryLater('OVERLOADED', 'too many requests wait on this connection', 'send one at a time', SECOND);
+    }
     const wake = new AbortController();
     response.on('close', () => wake.abort(WOKEN));
-    await this.#lockstep.next();
-    return this.authority.issuing.watch(signed, wake);
+    await this.#lockstep.next(request.socket);
+    return this.authority.issuing.watch(signed, wake, request.socket);
   }
 
   #answer(response: ServerResponse, reply: Promise<object>): void {

@@ -6,6 +6,8 @@ import { tooLarge } from './exchange.js';
 import { FailureLimit } from './failure-limit.js';
 
 const SUMMARY_INTERVAL = 10 * SECOND;
+/** These come of load, and are no failure of their sender. */
+const SHED = ['OVERLOADED', 'CONNECTION_LOST'];
 
 function interpret(thrown: unknown): EvercertError {
   const code = codeOf(thrown);
@@ -33,7 +35,7 @@ export class Refusals {
     const error = interpret(thrown);
     const { kind, code, message } = error;
     this.byCode.set(code, (this.byCode.get(code) ?? 0) + 1);
-    const withinLimit = code !== 'OVERLOADED' && this.#limit.allows(address);
+    const withinLimit = !SHED.includes(code) && this.#limit.allows(address);
     if (withinLimit) this.log.warn(`refused a request: ${message}`, { audit: 'refusal', code, address });
     else this.#summarise(address, code);
     if (kind === 'retry') return error;

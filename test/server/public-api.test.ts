@@ -4,11 +4,13 @@ import { connect, createServer } from 'node:net';
 import { connect as connectTls } from 'node:tls';
 import { expect, onTestFinished, test } from 'vitest';
 import { AuthorityLink } from '../../src/agent/link.js';
+import { Slots } from '../../src/authority/slots.js';
 import { generateKey } from '../../src/pki/keys.js';
 import { MAX_REQUEST_BYTES, ROUTES } from '../../src/protocol/messages.js';
 import { signingKey } from '../../src/protocol/signing.js';
-import { MAX_IN_FLIGHT } from '../../src/server/public-api.js';
+import { MAX_IN_FLIGHT, MAX_PIPELINED } from '../../src/server/public-api.js';
 import { systemClock } from '../../src/time.js';
+import { manualClock } from '../support/clock.js';
 import { localAuthority } from '../support/in-process.js';
 import { until } from '../support/until.js';
 
@@ -21,6 +23,18 @@ async function watcher(local, server = local.url) {
   const to = { servers: [server], pins: agent.note().pins };
   const watch = (key) => link.call(to, ROUTES.watch, { proof, time: Date.now(), seen: 0 }, { identity: key });
   return { identity, watch };
+}
+
+const UNSIGNED = JSON.stringify({ payload: JSON.stringify({ proof: { type: 'identity' }, time: 0, seen: 0 }) });
+
+/** Sends `count` requests on one connection, without waiting for answers. */
+function pipeline(local, route, count) {
+  const ca = local.authority.replica.latest.update.bundle;
+  const socket = connectTls({ host: '127.0.0.1', port: local.port, ca }).on('error', () => undefined);
+  onTestFinished(() => void socket.destroy());
+  const head = `POST ${route} HTTP/1.1\r\nhost: x\r\ncontent-length: ${UNSIGNED.length}\r\n\r\n`;
+  socket.write((head + UNSIGNED).repeat(count));
+  return socket;
 }
 
 test('a connection that has proved an identity must still prove it on each request', async () => {
@@ -37,23 +51,47 @@ test('renewals that fill the authority are shed with Retry-After, and keep no ne
   const local = await localAuthority();
   let held = 0;
   local.authority.issuing.proofs.set('identity', { admit: () => new Promise(() => held++) });
-  const payload = JSON.stringify({ proof: { type: 'identity' }, time: 0, seen: 0 });
-  const body = JSON.stringify({ payload });
-  const ca = local.authority.replica.latest.update.bundle;
-  const pipeline = connectTls({ host: '127.0.0.1', port: local.port, ca }).on('error', () => undefined);
-  onTestFinished(() => void pipeline.destroy());
-  const head = `POST ${ROUTES.certificate} HTTP/1.1\r\nhost: x\r\ncontent-length: ${body.length}\r\n\r\n`;
-  pipeline.write((head + body).repeat(MAX_IN_FLIGHT));
+  pipeline(local, ROUTES.certificate, MAX_IN_FLIGHT);
   await until(() => held === MAX_IN_FLIGHT);
 
+  const ca = local.authority.replica.latest.update.bundle;
   const [response] = await once(
-    request(local.url + ROUTES.certificate, { method: 'POST', ca, agent: false }).end(body),
+    request(local.url + ROUTES.certificate, { method: 'POST', ca, agent: false }).end(UNSIGNED),
     'response',
   );
   expect([response.resume().statusCode, response.headers['retry-after']]).toEqual([503, '2']);
   await local.enrol('newcomer');
   expect(local.log.lines).toContainEqual(expect.objectContaining({ audit: 'issue', name: 'newcomer' }));
 });
+
+test('one connection cannot fill the queue with watches', async () => {
+  const local = await localAuthority();
+  let answers = '';
+  pipeline(local, ROUTES.watch, MAX_PIPELINED + 4).on('data', (chunk) => {
+    answers += chunk;
+  });
+  await until(() => answers.match(/"code":"\w+"/g)?.length === MAX_PIPELINED + 4);
+  expect(answers.match(/"code":"OVERLOADED"/g)).toHaveLength(4);
+});
+
+test.each([ROUTES.certificate, ROUTES.watch])(
+  'a request to %s is dropped if its sender left the queue',
+  async (route) => {
+    const local = await localAuthority();
+    const { issuing } = local.authority;
+    const admitted = [];
+    issuing.proofs.set('identity', { admit: () => new Promise((_, reject) => admitted.push(reject)) });
+    issuing.slots.set('identity', new Slots(1, 'a test', { clock: manualClock(), patience: 1, mostWaiting: 10 }));
+    const client = pipeline(local, route, 3);
+    await until(() => admitted.length === 1);
+    client.destroy();
+    // By the end of a whole enrolment, the server has seen the close.
+    await local.enrol('other');
+    admitted[0](new Error('the first is through'));
+    await until(() => local.log.lines.some(({ code }) => code === 'CONNECTION_LOST') || admitted.length > 1);
+    expect(admitted).toHaveLength(1);
+  },
+);
 
 test('a request on a kept connection that is dropped is sent again, but only once', async () => {
   const local = await localAuthority();

@@ -1,6 +1,6 @@
 import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http';
 import { createServer, type Server } from 'node:https';
-import type { Socket } from 'node:net';
+import type { Server as Listener, Socket } from 'node:net';
 import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import type { Authority } from '../authority/authority.js';
@@ -9,6 +9,7 @@ import type { Proof } from '../authority/proof.js';
 import { Slots } from '../authority/slots.js';
 import { WOKEN } from '../authority/watchers.js';
 import { type EvercertError, explain, tryLater, usage } from '../errors.js';
+import type { Address } from '../pki/address.js';
 import { parseObject } from '../protocol/fields.js';
 import { errorReply, LONGEST_WAIT, MAX_REQUEST_BYTES, ROUTES } from '../protocol/messages.js';
 import { SignedRequest } from '../protocol/signed-request.js';
@@ -16,6 +17,8 @@ import { channelBinding } from '../protocol/signing.js';
 import { SECOND, systemClock } from '../time.js';
 import { readBody, sendJson } from './exchange.js';
 import { startTlsOnFirstBytes } from './first-bytes.js';
+import { Intake } from './intake.js';
+import { closeAll, listenWide } from './listeners.js';
 import { Lockstep } from './lockstep.js';
 import { Refusals } from './refusals.js';
 
@@ -67,8 +70,10 @@ export class PublicApi {
   readonly app: App;
   readonly refusals: Refusals;
   readonly #sockets = new Set<Socket>();
+  readonly #intake = new Intake(systemClock);
   readonly #lockstep = new Lockstep(systemClock);
   readonly #inFlight = new Map<Proof | undefined, Slots>();
+  #listeners: readonly Listener[] = [];
   #closing = false;
 
   constructor(
@@ -82,6 +87,7 @@ export class PublicApi {
       serverFactory: (rest) => this.#makeServer(tls, rest),
     });
     this.app.server.on('connection', (socket: Socket) => {
+      this.#intake.noteArrival();
       this.#lockstep.noteArrival();
       this.#sockets.add(socket);
       socket.on('close', () => this.#sockets.delete(socket));
@@ -99,6 +105,14 @@ export class PublicApi {
     this.#addOpenRoutes();
   }
 
+  /** Resolves with the `HOST:PORT` that it has. */
+  async listen(address: Address): Promise<string> {
+    await this.app.ready();
+    const { bound, listeners } = await listenWide(this.app.server, address);
+    this.#listeners = listeners;
+    return bound;
+  }
+
   /** Serves on for `linger`, asking each client to go elsewhere, for as long as a load balancer may still send some. */
   async close(linger: number): Promise<void> {
     const { watchers, context } = this.authority;
@@ -106,7 +120,7 @@ export class PublicApi {
     watchers.close();
     if (linger > 0) await context.clock.sleep(linger);
     const closed = new AbortController();
-    this.app.server.close(() => closed.abort());
+    void closeAll(this.#listeners).then(() => closed.abort());
     await context.clock.sleep(CLOSING_GRACE, closed.signal);
     for (const socket of this.#sockets) socket.destroy();
   }
@@ -173,6 +187,7 @@ export class PublicApi {
   }
 
   #answer(response: ServerResponse, reply: Promise<object>): void {
+    this.#intake.noteRequest(response.req.socket);
     const address = response.req.socket.remoteAddress ?? '';
     const send = (status: number, body: object, retryAfter?: number): void => {
       // Closing is the only way not to read the rest of a body that is too large.

@@ -4,7 +4,6 @@ import type { Store } from '../authority/store.js';
 import { keepUp, repeat } from '../authority/upkeep.js';
 import type { Address } from '../pki/address.js';
 import { parseName } from '../pki/names.js';
-import { listenOn } from '../protocol/listen.js';
 import { claimStateDirectory, markInitialised, openStore, wasInitialised } from '../sqlite/state-directory.js';
 import { type Log, logProblem } from '../telemetry/log.js';
 import { type Clock, SECOND } from '../time.js';
@@ -111,8 +110,7 @@ async function assemble(options: ServerOptions, undo: Undo[]): Promise<Omit<Runn
     await serveAuthorityMetrics(options.metricsListen, { authority, refusals: api.refusals, serving }, signal);
   }
 
-  await api.app.ready();
-  const address = await listenOn(api.app.server, options.listen);
+  const address = await api.listen(options.listen);
   undo.push(() => api.close(options.linger ?? 0));
   undo.push(await serveAdmin(options.state, adminOperations(authority)));
   context.log.info('serving', { address, pin: replica.latest.trust.signer.pin });

@@ -4,17 +4,19 @@ import { onTestFinished } from 'vitest';
 
 /**
  * A TCP relay to a TLS server on loopback. After `loseAt(n)`, the nth TLS record in either direction is not passed on,
- * `onLoss` runs, and the connection is cut. All that follows passes.
+ * `onLoss` runs, and the connection is cut. All that follows passes. Only connections opened after the call count, since
+ * an earlier one may still be sending its closing alert.
  */
 export async function lossyRelay(port, onLoss = () => undefined) {
   const sockets = new Set();
-  let left = 0;
+  let latest = { left: 0 };
   const server = createServer((near) => {
     const far = connect(port, '127.0.0.1');
     const cut = () => {
       near.destroy();
       far.destroy();
     };
+    const countdown = latest;
     let losing = false;
     for (const [from, to] of [
       [near, far],
@@ -28,7 +30,7 @@ export async function lossyRelay(port, onLoss = () => undefined) {
         while (!losing && buffered.length >= 5 && buffered.length >= 5 + buffered.readUInt16BE(3)) {
           const record = buffered.subarray(0, 5 + buffered.readUInt16BE(3));
           buffered = buffered.subarray(record.length);
-          losing = --left === 0;
+          losing = countdown === latest && --countdown.left === 0;
           relay.lost ||= losing;
           if (losing) Promise.resolve(onLoss()).then(cut);
           else to.write(record);
@@ -45,7 +47,7 @@ export async function lossyRelay(port, onLoss = () => undefined) {
     url: `https://127.0.0.1:${server.address().port}`,
     lost: false,
     loseAt(n) {
-      left = n;
+      latest = { left: n };
       relay.lost = false;
     },
   };
